@@ -24,7 +24,13 @@ Nvidia driver version: 535.183.01
     packages = {"numpy": "1.26.4", "onnxruntime-gpu": "1.18.1", "torch": "2.4.1+cu118"}
     packages["pytorch-lightning"] = "2.2.0"
     assert explained(log).setup == LoggedEnvironment(
-        "sm_80", "535.183.01", "3.10", "linux-x86_64", False, packages
+        "sm_80",
+        "535.183.01",
+        "3.10",
+        "linux-x86_64",
+        False,
+        packages,
+        system={"cuda": "12.4", "glibc": "2.35"},
     )
 
 
@@ -134,3 +140,42 @@ def test_a_version_from_elsewhere_or_in_dispute_is_no_fact(log, version):
 )
 def test_only_this_machine_is_picked_up(log, field, value):
     assert getattr(explained(log).setup, field) == value
+
+
+@pytest.mark.parametrize(
+    ("log", "system"),
+    [
+        ("Cuda compilation tools, release 11.8, V11.8.89\nmy cuda is 12.2", {"cuda": "11.8"}),
+        (
+            "gcc 7.5.0, CUDA10.1 + Cudnn7.6.5, glibc 2.27",
+            {"cuda": "10.1", "cudnn": "7.6", "gcc": "7", "glibc": "2.27"},
+        ),
+        (
+            "/usr/include/c++/11/tuple(4): error: see /usr/local/cuda-11.5/include/a.h",
+            {"cuda": "11.5", "gcc": "11"},
+        ),
+        ("Loaded runtime CuDNN library: 8.0.5 but source was compiled with: 8.1.0.", {"cudnn": "8.0"}),
+        ("| NVIDIA-SMI 535.54   Driver Version: 535.54.03   CUDA Version: 12.2 |", {}),
+        ("This package requires CUDA 11.8 and gcc 9", {}),
+        ("NCCL version 2.18.1+cuda12.1\n  - cudatoolkit=11.1\nPython 3.10.4 [GCC 11.2.0]", {}),
+        ("I have CUDA 11.8\nand CUDA 12.1", {}),
+    ],
+)
+def test_the_toolkit_and_the_compiler(log, system):
+    assert explained(log).setup.system == system
+
+
+@pytest.mark.parametrize(
+    ("log", "read"),
+    [
+        ("win11, python 3.9, pytorch 1.12, driver 516", ("windows-x86_64", "3.9", {"torch": "1.12"}, "516")),
+        ("Ubuntu 16.04 with tensorflow-gpu 1.4", ("linux-x86_64", None, {"tensorflow": "1.4"}, None)),
+        ('  File "/usr/lib/python2.7/site-packages/a/b.py", line 1', (None, "2.7", {}, None)),
+        ("It works on Windows with python 3.9 and torch 1.12", (None, None, {}, None)),
+        ("UserWarning: torch 2.0 is faster on Windows and Python 3.11", (None, None, {}, None)),
+        ("torch 1.12\nPyTorch version: 2.1.0", (None, None, {"torch": "2.1.0"}, None)),
+    ],
+)
+def test_a_persons_shorthand(log, read):
+    setup = explained(log).setup
+    assert (setup.platform, setup.python, setup.packages, setup.driver) == read

@@ -74,7 +74,9 @@ def _show(explanation: Explanation) -> None:
         fixes_shown.add(finding.fix)
     setup = explanation.setup
     machine = {"GPU": setup.gpu, "driver": setup.driver, "Python": setup.python, "platform": setup.platform}
-    details = [f"{name} {value}" for name, value in (machine | setup.packages).items() if value]
+    details = [
+        f"{name} {value}" for name, value in (machine | setup.system | setup.packages).items() if value
+    ]
     if details:
         show(f"\nSetup: {', '.join(details)}")
     if setup.read_from:

@@ -44,7 +44,10 @@ def explain(
     setup = reader.finish()
     if environment:
         setup = replace(
-            environment, gpu=environment.gpu or setup.gpu, driver=environment.driver or setup.driver
+            environment,
+            gpu=environment.gpu or setup.gpu,
+            driver=environment.driver or setup.driver,
+            system=setup.system,
         )
     setup = replace(setup, gpu=gpu or setup.gpu, driver=driver or setup.driver)
     matches = scanner.finish()

@@ -16,17 +16,19 @@ from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 
 
 class Trust(IntEnum):
-    MENTIONED = 0  # a path, or prose
-    LISTED = 1  # one of several GPUs, in a tool's list of them
-    REPORTED = 2  # a tool's own statement of what is there
-    REPLACED = 3  # an installer has just put it there, so earlier readings are out of date
+    LOOSE = 0  # a person's shorthand, such as `torch 1.7` or `win10`
+    MENTIONED = 1  # a path, or prose
+    LISTED = 2  # one of several GPUs, in a tool's list of them
+    REPORTED = 3  # a tool's own statement of what is there
+    REPLACED = 4  # an installer has just put it there, so earlier readings are out of date
 
 
 Clue = tuple[str, str, Trust]  # a field or a distribution, its value, and how far that can be trusted
 
 UNAVAILABLE = "unavailable:"  # before a distribution's name, as the key of a clue
 
-_NAMES = "|".join(name.replace("-", "[-_]") for name in package_names())
+_OTHER_NAMES = {"pytorch": TORCH, "tensorflow-gpu": "tensorflow", "tensorflow_gpu": "tensorflow"}
+_NAMES = "|".join(name.replace("-", "[-_]") for name in (*_OTHER_NAMES, *package_names()))
 _VERSION = (
     r"(\d{1,4}\.\d{1,3}\.\d{1,3}(?:\.?(?:a|b|rc|post|dev)\d{1,10}){0,2}"
     r"(?:\+[a-z0-9]{1,30}(?:\.[a-z0-9]{1,30}){0,4})?)"
@@ -54,6 +56,7 @@ _MENTIONED_PACKAGE = re.compile(
     rf"{_NAMED}(?:\[[\w,-]{{1,30}}\])?(?:==|-|(?: ?[:=])? {{1,3}}v?|: {{4}}|[:=])"
     rf"{_VERSION}(?![\w*]|\.\*)"
 )
+_SERIES = re.compile(rf"{_NAMED}(?: version)?(?: is)?[ :=]{{1,3}}v?(\d\.\d\d?)(?![\w*+]|\.[\w*])")
 # People write a build as `2.7.1 cu128` or `2.7.1 (cu128)` too, and answer a form's question with it alone.
 _LOOSE_LABEL = re.compile(r"(?<=\.\d)(?: ?\+ | \+|,? \(?|[-_])(cu1[0-3]\d|cpu(?=\)|$))\b")
 _LONE_BUILD = re.compile(r"[-* ]{0,4}([12]\.\d\d?\.\d\+cu1[0-3]\d)(?: \d\.\d\d?\.\d\+\w{3,5}){0,2}")
@@ -76,6 +79,11 @@ _NOT_INSTALLED = re.compile(
     r"|because|^- \w+==|please|expected|\[conda\]|(?:before|after|from|starting|than|until) "
     r"|\.whl|is available|available version|latest|only has|distribution `"
 )
+# A program's messages name versions for many reasons, so loose forms count only in what a person wrote.
+_FROM_A_PROGRAM = re.compile(
+    r"error|exception|warn|fail|fatal|\binfo\b|\bto use\b|file \"|\.(?:py|cc|cpp|cu)\b"
+)
+_LONGEST_PROSE = 160
 _NOT_THIS_GPU = re.compile(rf"{_ELSEWHERE}|only")
 # An installer that finds no release was reading a list of wishes, which is often pasted beside its error.
 _NOT_FOUND = re.compile(rf"no matching distribution found for ({_NAMES})(?![\w-])")
@@ -91,30 +99,33 @@ _DRIVER = re.compile(
     r"(?:driver[ _]version|kernel module|kernel reported version is|nvidia driver|\bdrivers?)"
     r"(?: is)?[ \t:=*]{1,60}+v?([3-9]\d\d\.\d{2,3}(?:\.\d\d)?)\b"
 )
+_DRIVER_IN_PROSE = re.compile(r"\bdriver(?: version)?(?: is)?[ :=]{1,3}r?([3-6]\d\d)\b(?!\.\d)")
+_PYTHON = r"(2\.7|3\.\d\d?)\b"
 _REPORTED_PYTHON = re.compile(
-    r"(?:python[ _]version {0,40}+[:=*]{0,3} {0,40}|^python(?::? |==?)|using c?python )(3\.\d\d?)\b"
+    r"(?:python[ _]version {0,40}+[:=*]{0,3} {0,40}|^(?:- )?python(?::? |==?)|using c?python )" + _PYTHON
 )
-_PYTHON_IN_PATH = re.compile(r"[/\\]python-?3\.?(\d\d?)[/\\]|cpython-3(\d\d?)m?-")
+_PYTHON_IN_PROSE = re.compile(rf"\bpython(?: is|[ :=-]{{0,4}}) ?{_PYTHON}(?![+/])")
+_PYTHON_IN_PATH = re.compile(r"[/\\]python-?(2|3)\.?(\d\d?)(?:-32)?[/\\]|cpython-(3)(\d\d?)m?[-/\\]")
 _CAPABILITY = re.compile(
     r"with cuda capability sm_(\d{2,3})|(?:is of cuda capability|which is of compute capability \(cc\)"
     r"|(?<!minimum )(?<!required )(?<!min )compute capability:"
-    r"|gpu has (?:compute )?capability|device is of cuda capability"
+    r"|gpu has (?:compute )?capability|gpu's capability is|device is of cuda capability"
     r"|compute capability detected:) \(?(\d\d?(?:\.|, )\d)"
 )
 _PRODUCT = re.compile(
     r"\b(?:nvidia |geforce |tesla |quadro |titan |[gr]tx ?(?=\d)|rtx |(?=[abhlv]\d{2,3}\b)"
-    r"|(?<=gpu: )(?!\d+\.\d))[\w -]{2,50}"
+    r"|(?<=gpu )(?=t4\b)|(?<=gpu: )(?!\d+\.\d))[\w -]{2,50}"
 )
 # A GeForce is often named by its number alone, which counts only beside a word that makes it one.
 _GEFORCE_NUMBER = re.compile(
-    r"(?:\b(?:gpu|graphics card)(?: is|:)? (?:an? )?|\b(?=\d{4} ?ti\b))"
-    r"(1[06][5-8]0|[2-5]0[5-9]0)(?: ?ti|d)?\b(?!\.\d| ?[kmg]i?b)"
+    r"(?:\b(?:gpu|graphics card|nvidia)(?: is|:)? (?:an? )?|\b(?=\d{4} ?ti\b))"
+    r"(1[06][5-8]0|[2-5]0[5-9]0)(?: ?ti|d)?(?![a-z\d_])(?!\.\d| ?[kmg]i?b)"
 )
 _IN_LIST_OF_GPUS = re.compile(r"^\W{0,8}\d\b|\b(?:gpu|device|cuda)[ :#]{0,2}\d\b(?!\.)")
 _CLAUSE_END = re.compile(r"[,;] | (?:but|and|or|vs|to) ")
 MACOS = "macos-aarch64"
 INTEL_MACOS = "macos-x86_64"
-_OS_FIELD = r"^\s{0,4}(?:[-*] )?(?:os|operating system|platform): "
+_OS_FIELD = r"^\s{0,4}(?:[-*] )?(?:os|operating system|platform):\s"
 _PLATFORMS = {
     WINDOWS: re.compile(
         r"\b[a-z]:\\\\?\w|winerror|win_amd64|os: microsoft windows|\bwddm\b"
@@ -129,6 +140,11 @@ _PLATFORMS = {
     INTEL_MACOS: re.compile(r"macosx[_-][\d_.]{1,8}[_-]x86_64"),
     LINUX_ARM: re.compile(r"aarch64"),
     LINUX: re.compile(r"x86_64-linux|linux[\d_]{0,6}[-_]x86_64|linux-\S{1,60}-x86_64"),
+}
+_PLATFORMS_IN_PROSE = {
+    WINDOWS: re.compile(r"(?<![\w-])(?:windows|win ?(?:7|1[01]))\b(?!-)"),
+    MACOS: re.compile(r"\b(?:mac ?os|os ?x|macbook)\b"),
+    LINUX: re.compile(r"(?<![\w/])(?:ubuntu|centos|debian|fedora|rhel|arch linux|colab|kaggle)(?![a-z/@])"),
 }
 _LINUX_LOADER = re.compile(r"cannot open shared object|undefined symbol: ")
 _CONDA = re.compile(r"(?<!se)conda(?!\] could not)|miniforge|mambaforge")
@@ -156,6 +172,7 @@ _WORTH_READING = re.compile(
     r"|docker|contain|podman|kube|k8s|singul|apptain|/app/|-packages|dll|homebrew|macosx|forge"
     r"|rocm|hip ?error|radeon|instinct|zluda|\+cu1|0 ?ti\b|graphics card|microsoft|compiler: cl"
     r"|shared object|undefined symbol|rx ?\d|jet[sp]|tegra|apple|mac|darwin|os ?x|/library/|/osx-|wsl|/mnt/c/"
+    r"|ubuntu|centos|debian|fedora|rhel|colab|kaggle"
 )
 
 
@@ -174,7 +191,33 @@ def site_packages_in(line: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _clues(text: str) -> tuple[Clue, ...]:
-    return (*_packages(text), *_machine(_OTHER_MACHINES.sub("", text)), *_gpu(text))
+    return (*_packages(text), *_machine(_OTHER_MACHINES.sub("", text)), *_gpu(text), *_prose(text))
+
+
+def is_prose(text: str) -> bool:
+    """Whether a person may have written this lower-case line about their machine."""
+    return len(text) <= _LONGEST_PROSE and not _FROM_A_PROGRAM.search(text)
+
+
+def is_about_elsewhere(text: str) -> bool:
+    return bool(_NOT_INSTALLED.search(text))
+
+
+def _prose(text: str) -> Iterator[Clue]:
+    if not is_prose(text) or is_about_elsewhere(text) or "(you have" in text:
+        return
+    for name, series in _SERIES.findall(text):
+        yield _distribution(name), series, Trust.LOOSE
+    for key, regex in (("python", _PYTHON_IN_PROSE), ("driver", _DRIVER_IN_PROSE)):
+        for version in regex.findall(text):
+            yield key, version, Trust.LOOSE
+    for platform, regex in _PLATFORMS_IN_PROSE.items():
+        if regex.search(text):
+            yield "platform", platform, Trust.LOOSE
+
+
+def _distribution(name: str) -> str:
+    return _OTHER_NAMES.get(name) or canonicalize_name(name)
 
 
 def _package_matches(text: str) -> Iterator[tuple[re.Match[str], Trust]]:
@@ -208,8 +251,7 @@ def _packages(text: str) -> Iterator[Clue]:
             version = str(Version(match[2]))
         except InvalidVersion:
             continue
-        name = TORCH if match[1] == "pytorch" else canonicalize_name(match[1])
-        yield name, version, trust
+        yield _distribution(match[1]), version, trust
     cuda = _CUDA_OF_TORCH.search(text)
     if cuda:
         yield "cuda", cuda[1], Trust.REPORTED
@@ -225,7 +267,7 @@ def _machine(text: str) -> Iterator[Clue]:
         if reported and "you have" not in text and not _NOT_INSTALLED.search(text):
             yield "python", reported[1], Trust.REPORTED
         elif in_path:
-            yield "python", f"3.{in_path[1] or in_path[2]}", Trust.MENTIONED
+            yield "python", ".".join(filter(None, in_path.groups())), Trust.MENTIONED
     if _CONDA.search(text):
         yield "conda", "", Trust.MENTIONED
     if _CONTAINER.search(text):

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS, UNAVAILABLE, Trust, clues_in, site_packages_in
 from gpumatrix.advice.explain.lines import LogLine
+from gpumatrix.advice.explain.mentions import SYSTEM, mentions_in
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
@@ -18,7 +19,7 @@ class EnvironmentReader:
 
     def feed(self, lines: Iterable[LogLine]) -> None:
         for line in lines:
-            for key, value, trust in clues_in(line.text):
+            for key, value, trust in (*clues_in(line.text), *mentions_in(line.text)):
                 self._record(key, value, trust)
             if "site_packages" not in self._readings and (folder := site_packages_in(line.text)):
                 self._record("site_packages", folder, Trust.MENTIONED)
@@ -72,9 +73,18 @@ class EnvironmentReader:
         ran_elsewhere = fields["gpu"] or fields["driver"] or "linux_loader" in self._readings
         if values.pop("apple", None) is not None and not ran_elsewhere:
             fields["platform"] = fields["platform"] or MACOS
-        packages = dict(sorted(values.items()))
+        system = {
+            key.removeprefix(SYSTEM): values.pop(key) for key in sorted(values) if key.startswith(SYSTEM)
+        }
         return LoggedEnvironment(
-            **fields, amd=amd, jetson=jetson, wsl=wsl, conda=conda, container=container, packages=packages
+            **fields,
+            amd=amd,
+            jetson=jetson,
+            wsl=wsl,
+            conda=conda,
+            container=container,
+            packages=dict(sorted(values.items())),
+            system=system,
         )
 
 

@@ -11,7 +11,10 @@ from gpumatrix.model.families import all_families
 from gpumatrix.model.target import WINDOWS
 
 # These have no family file, but their versions are worth showing beside the causes.
-_OTHER_PACKAGES = ("tensorflow", "jaxlib", "vllm")
+_OTHER_PACKAGES = (
+    *("jaxlib", "keras", "ml-dtypes", "protobuf", "setuptools", "pydantic", "tokenizers", "onnx", "tensorrt"),
+    *("torchtext", "dgl", "mmcv", "mmcv-full", "detectron2", "paddlepaddle-gpu", "numba"),
+)
 
 
 class LoggedEnvironment(Struct, frozen=True):
@@ -28,6 +31,7 @@ class LoggedEnvironment(Struct, frozen=True):
     amd: bool = False  # the log shows an AMD GPU or a ROCm build, and no NVIDIA GPU
     jetson: bool = False
     wsl: bool = False  # its driver is then that of Windows
+    system: dict[str, str] = {}  # `cuda` (the toolkit, as 11.6), `cudnn`, `gcc` (its major) and `glibc`
 
     @property
     def may_be_windows(self) -> bool:
@@ -54,7 +58,7 @@ def owner_of_extension(module: str) -> str | None:
 
 @cache
 def package_names() -> list[str]:
-    names = ["pytorch", *_OTHER_PACKAGES, *map(distribution_of, tabled_packages())]
+    names = [*_OTHER_PACKAGES, *map(distribution_of, tabled_packages())]
     for family in all_families():
         names += family.distributions
         if family.cpu_distribution:
