@@ -57,7 +57,7 @@ def test_a_small_laptop_gpu_is_out_of_memory_whatever_the_folder_is_called(encod
     (finding,) = explanation.findings
     assert finding.cause == "out-of-memory"
     assert "too little free memory for this model" in finding.message
-    assert "The versions are not at fault. Nor are the folder names." in finding.message
+    assert "The versions are seldom at fault. Nor are the folder names." in finding.message
     assert (explanation.setup.gpu, explanation.suggestion) == ("sm_86", None)
 
 

@@ -5,18 +5,23 @@ import re
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.stacks import command_for, drivers_cuda
 from gpumatrix.files import read_data
+from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import paired_driver, runtime_floor, toolkit_dropped
-from gpumatrix.verdicts.versions import numbers
+from gpumatrix.verdicts.versions import numbers, public, within
 
 _IMAGE_NEEDS = re.compile(r"unsatisfied condition: cuda>=(\d+\.\d)")
+# An image's tag, NCCL's banner, and what the CUDA samples print.
+_BUILT_FOR = re.compile(r"(?:nvidia/cuda:|[+-]cuda|CUDA Runtime Version: ?)(\d\d?\.\d)")
 _INSUFFICIENT = re.compile(
-    r"is insufficient|InsufficientDriver|INSUFFICIENT_DRIVER|failure with error:? 35\b"
+    r"is insufficient|InsufficientDriver|INSUFFICIENT_DRIVER|(?i:error|failure|returned|code|err)\W{1,3}35\b"
 )
 _PTX_REFUSED = re.compile(r"unsupported toolchain|UNSUPPORTED_PTX|UnsupportedPtx|Unsupported \.version")
 _PTX_VERSIONS = re.compile(r"Unsupported \.version (\d\.\d); current version is '(\d\.\d)")
 _NEWEST_CUDA = 13
 _OLDEST_USUAL_CUDA = 12
+# From this major on, a driver runs the compiled code of every toolkit of its own major.
+_FIRST_WITH_MINOR_COMPATIBILITY = 11
 _LATER_TOOLKITS_NAMED = 4
 _REACH_THE_DRIVER = (
     "In a container, give it the GPU (`--gpus all`, or `--runtime nvidia` with NVIDIA_VISIBLE_DEVICES=all), "
@@ -34,16 +39,50 @@ _BUILDS = {
 }
 
 
+def _toolkits() -> dict[str, dict[str, str]]:
+    """Oldest first."""
+    data = read_data("drivers.toml")
+    return {**data["early_toolkits"], **data["toolkits"]}
+
+
+def _branches() -> dict[str, int]:
+    """The driver branch that came out with each toolkit."""
+    return {cuda: numbers(each["driver"])[0] for cuda, each in _toolkits().items()}
+
+
+def _toolkits_up_to(driver: str) -> list[str]:
+    # The branch decides, because its first release differs between Linux and Windows.
+    return [cuda for cuda, branch in _branches().items() if branch <= numbers(driver)[0]]
+
+
+def _line_of(cuda: str) -> str:
+    """The toolkits that need the same driver: 12 for 12.4, but 10.1 for itself."""
+    major = numbers(cuda)[0]
+    return str(major) if major >= _FIRST_WITH_MINOR_COMPATIBILITY else cuda
+
+
+def _update_for(cuda: str) -> str:
+    floor = runtime_floor(_line_of(cuda)) or _toolkits().get(cuda, {}).get("driver")
+    return f"update the driver to {floor} or newer" if floor else "update the driver"
+
+
 def image_needs_newer_driver(failure: Failure) -> Advice | None:
     image = _IMAGE_NEEDS.search(failure.message)
     if image is None:
         return None
-    driver = paired_driver(image[1]) or runtime_floor(image[1])
-    fix = _no_driver_helps(image[1], "use an image for an older CUDA", failure) or (
-        f"Update the host's driver to {driver} or newer, or use an image for a CUDA no newer than the "
+    cuda, driver = image[1], failure.setup.driver
+    if driver and cuda in _toolkits_up_to(driver):
+        return Advice(
+            "Reboot the host, and update the NVIDIA Container Toolkit. `nvidia-container-cli info` shows the "
+            "driver that it finds; `-e NVIDIA_DISABLE_REQUIRE=1` skips the check.",
+            f"The image asks for CUDA {cuda}. Driver {driver} has that, so the toolkit may see another.",
+        )
+    needed = f" to {_toolkits()[cuda]['driver']} or newer" if cuda in _toolkits() else ""
+    fix = _no_driver_helps(cuda, "use an image for an older CUDA", failure) or (
+        f"Update the host's driver{needed}, or use an image for a CUDA no newer than the "
         "one that nvidia-smi shows on the host."
     )
-    return Advice(fix, f"The image is built for CUDA {image[1]}, and the host's driver is older.")
+    return Advice(fix, f"The image is built for CUDA {cuda}, and the host's driver is older.")
 
 
 def _no_driver_helps(cuda: str, other_build: str, failure: Failure) -> str | None:
@@ -56,87 +95,117 @@ def _no_driver_helps(cuda: str, other_build: str, failure: Failure) -> str | Non
 
 def insufficient_driver(failure: Failure) -> Advice | None:
     """CUDA says the same of a driver that it cannot reach, so the logged driver's version decides."""
-    driver = failure.setup.driver
     if not _INSUFFICIENT.search(failure.line):
         return None
+    driver, needed = failure.setup.driver, _cuda_of_build(failure)
+    toolkit = failure.setup.system.get("cuda")
     if driver is None:
-        return _for_unknown_driver(failure)
-    runs = _newest_major(driver)
-    if runs is None:
-        return _before_cuda_11(driver)
-    needed = _major_needed(failure)
-    if runs >= (needed or _NEWEST_CUDA):
-        message = f"Driver {driver} is new enough, so the program does not reach it."
+        return _for_unknown_driver(needed or toolkit, failure)
+    known = _toolkits_up_to(driver)
+    runs = _line_of(known[-1]) if known else ""
+    if toolkit and not needed and not _is_run_by(toolkit, runs):
+        # A package may bring its own CUDA, so the machine's toolkit can accuse the driver but not clear it.
+        needed = toolkit
+    if _is_run_by(needed or str(_NEWEST_CUDA), runs):
+        built = f" for CUDA {needed}" if needed else ""
+        message = f"Driver {driver} is new enough{built}, so the program probably does not reach it."
         return Advice(_REACH_THE_DRIVER, message, Cause.GPU_NOT_VISIBLE)
-    update = f"update the driver to {runtime_floor(str(needed or runs + 1))} or newer"
+    other_build = _build_for(runs, failure)
+    if needed:
+        return Advice(
+            _no_driver_helps(needed, other_build, failure)
+            or f"Either {_update_for(needed)}, or {other_build}.",
+            f"Driver {driver} is too old for CUDA {needed}.",
+            Cause.DRIVER_TOO_OLD,
+        )
+    return _for_unknown_build(driver, runs, other_build, failure)
+
+
+def _is_run_by(cuda: str, runs: str) -> bool:
+    return bool(runs) and numbers(_line_of(cuda)) <= numbers(runs)
+
+
+def _cuda_of_build(failure: Failure) -> str | None:
+    if failure.framework == "ctranslate2":
+        return "11" if within(failure.setup.packages.get("ctranslate2", ""), "<4") else "12"
+    # Another framework brings its own CUDA, whatever torch has.
+    if failure.torch_cuda and not failure.framework:
+        return failure.torch_cuda
+    named = _BUILT_FOR.search(failure.surroundings)
+    return named[1] if named and not failure.framework else None
+
+
+def _build_for(runs: str, failure: Failure) -> str:
+    """Words for a build that the driver runs."""
+    if not runs:
+        return "use a CUDA from this driver's time"
+    if numbers(runs)[0] < _FIRST_WITH_MINOR_COMPATIBILITY:
+        return f"use a build for CUDA {runs} or older (under conda, pin cudatoolkit to such a version)"
     other_build = f"install a build for CUDA {runs}"
-    if build := _BUILDS.get(failure.framework or "", {}).get(runs):
-        other_build += f": {build}"
-    elif not failure.framework and (command := command_for(failure)):
-        other_build += f"; for torch, {command}"
-    if needed or runs < _OLDEST_USUAL_CUDA:
+    if build := _BUILDS.get(failure.framework or "", {}).get(int(runs)):
+        return f"{other_build}: {build}"
+    uses_torch = TORCH in failure.setup.packages or TORCH in failure.surroundings.lower()
+    if uses_torch and not failure.framework and (command := command_for(failure)):
+        return f"{other_build}; for torch, {command}"
+    return other_build
+
+
+def _for_unknown_build(driver: str, runs: str, other_build: str, failure: Failure) -> Advice:
+    if not runs:
+        return Advice(f"Update the driver, or {other_build}.", f"Driver {driver} predates CUDA 7.")
+    later = next(_line_of(cuda) for cuda in _toolkits() if not _is_run_by(cuda, runs))
+    limit = f"builds for CUDA {runs} and older"
+    too_old = f"Driver {driver} is older than this build needs, most likely: it runs {limit}."
+    either = f"{_update_for(later)} (for CUDA {later}), or {other_build}"
+    if numbers(runs)[0] < _FIRST_WITH_MINOR_COMPATIBILITY:
+        # The build may be several toolkits ahead, so the next one's driver need not do.
+        either = f"update the driver to the newest for the GPU, or {other_build}"
+    dropped = _no_driver_helps(later, other_build, failure)
+    fix = dropped or f"Either {either}."
+    if failure.on_windows and not failure.setup.container:
+        return Advice(fix, too_old, Cause.DRIVER_TOO_OLD)
+    if failure.setup.container or numbers(runs)[0] >= _OLDEST_USUAL_CUDA:
         return Advice(
-            _no_driver_helps(str(needed or runs + 1), other_build, failure)
-            or f"Either {update}, or {other_build}.",
-            f"Driver {driver} runs only builds for CUDA {runs} and older, and this is for a later one.",
-            Cause.DRIVER_TOO_OLD,
+            f"{_REACH_THE_DRIVER} " + (dropped or f"If the build is for a later CUDA, {either}."),
+            f"Driver {driver} runs {limit}. Either the program does not reach it, or this is a later build.",
         )
     return Advice(
-        f"{_REACH_THE_DRIVER} If the build is for CUDA {runs + 1}, {update}, or {other_build}.",
-        f"Driver {driver} runs builds for CUDA {runs}. Either the program does not reach it, or the build is "
-        f"for CUDA {runs + 1}.",
-    )
-
-
-def _for_unknown_driver(failure: Failure) -> Advice | None:
-    builds = _BUILDS.get(failure.framework or "")
-    if not builds:
-        return None
-    choices = "; ".join(f"for CUDA {major}, {build}" for major, build in builds.items())
-    return Advice(
-        "Update the driver (CUDA 12 needs 525, and CUDA 13 needs 580), or install a build for a CUDA no "
-        f"newer than the one that `nvidia-smi` shows: {choices}. If nvidia-smi fails in a container, start "
-        "it with `--gpus all`."
-    )
-
-
-def _before_cuda_11(driver: str) -> Advice:
-    """Such a driver runs no later toolkit than its own, not even one of the same major."""
-    known = [cuda for cuda, branch in _branches().items() if branch <= numbers(driver)[0]]
-    if not known:
-        return Advice(
-            "Update the driver. The release notes of the build's CUDA name the oldest that will do. If the "
-            "GPU has no later driver, use a CUDA from this driver's time.",
-            f"Driver {driver} is older than this build's CUDA needs.",
-            Cause.DRIVER_TOO_OLD,
-        )
-    cuda = f"CUDA {known[-1]}"
-    return Advice(
-        f"Update the driver, or use a build for {cuda} or older. Under conda, pin cudatoolkit to such a "
-        "version, since it takes the newest otherwise.",
-        f"Driver {driver} runs nothing later than {cuda}, and this build is for a later one.",
+        f"{fix} If the build is that old already, check that nvidia-smi works where the program runs.",
+        too_old,
         Cause.DRIVER_TOO_OLD,
     )
 
 
-def _branches() -> dict[str, int]:
-    """The driver branch that came out with each toolkit."""
-    return {cuda: numbers(each["driver"])[0] for cuda, each in read_data("drivers.toml")["toolkits"].items()}
+def _for_unknown_driver(cuda: str | None, failure: Failure) -> Advice | None:
+    builds = _BUILDS.get(failure.framework or "", {})
+    if not (builds or cuda):
+        return None
+    update = "update the driver (CUDA 12 needs 525, and CUDA 13 needs 580)"
+    if cuda:
+        update = f"{_update_for(cuda)} (for CUDA {cuda})"
+    choices = "".join(f"; for CUDA {major}, {build}" for major, build in builds.items())
+    return Advice(
+        f"If `nvidia-smi` shows an older CUDA than the build's, {update}, or install a build for the CUDA "
+        f"that it shows{choices}. If nvidia-smi fails there, install the driver, or start the container "
+        "with `--gpus all`."
+    )
 
 
 def ptx_too_new(failure: Failure) -> Advice | None:
     """Unlike compiled code, PTX needs a driver as new as its own toolkit, whatever CUDA torch has."""
     if not _PTX_REFUSED.search(failure.message):
         return None
-    toolkits = read_data("drivers.toml")["toolkits"]
-    branches = _branches()
+    toolkits, branches = _toolkits(), _branches()
     if stated := _PTX_VERSIONS.search(failure.message):
         isas = {cuda: numbers(each["isa"]) for cuda, each in toolkits.items() if "isa" in each}
         compiled = [cuda for cuda, isa in isas.items() if isa <= numbers(stated[2])]
         later = [cuda for cuda, isa in isas.items() if isa >= numbers(stated[1])][:1]
     elif driver := failure.setup.driver:
-        compiled = [cuda for cuda, branch in branches.items() if branch <= numbers(driver)[0]]
-        later = [cuda for cuda in toolkits if cuda not in compiled][:_LATER_TOOLKITS_NAMED]
+        compiled = _toolkits_up_to(driver)
+        later = [cuda for cuda in toolkits if cuda not in compiled]
+        # The list reaches as far as the machine's own toolkit, which most often made the code.
+        own = [cuda for cuda in later[_LATER_TOOLKITS_NAMED:] if cuda == failure.setup.system.get("cuda")]
+        later = later[:_LATER_TOOLKITS_NAMED] + own
     else:
         return None
     if not later:
@@ -155,32 +224,30 @@ def ptx_too_new(failure: Failure) -> Advice | None:
     )
 
 
-def _newest_major(driver: str) -> int | None:
-    for major in range(_NEWEST_CUDA, _OLDEST_USUAL_CUDA - 2, -1):
-        floor = runtime_floor(str(major))
-        # The branch decides, because its first release differs between Linux and Windows.
-        if floor and numbers(driver)[:1] >= numbers(floor)[:1]:
-            return major
-    return None
-
-
-def _major_needed(failure: Failure) -> int | None:
-    if failure.framework == "ctranslate2":
-        return _OLDEST_USUAL_CUDA
-    # Another framework brings its own CUDA, whatever torch has.
-    return numbers(failure.torch_cuda)[0] if failure.torch_cuda and not failure.framework else None
-
-
 def torch_needs_newer_driver(failure: Failure) -> Advice | None:
     cuda = drivers_cuda(failure)
     if cuda is None:
         return None
-    built_for = failure.torch_cuda or str(max(numbers(cuda)[0] + 1, _OLDEST_USUAL_CUDA))
-    needed = runtime_floor(built_for)
-    fix = f"Update the driver to {needed} or newer." if needed else "Update the driver."
-    if command := command_for(failure):
-        other_build = f"install a torch for CUDA {numbers(cuda)[0]}: {command}"
-        fix = _no_driver_helps(built_for, other_build, failure) or f"{fix} Or keep it, and {other_build}."
+    runs, built_for = _line_of(cuda), failure.torch_cuda
+    message = f"The NVIDIA driver supports CUDA up to {cuda}, and this torch is built for a later one."
+    if built_for and not _is_run_by(built_for, runs):
+        update = _update_for(built_for)
+    elif runs == str(_NEWEST_CUDA - 1) and not built_for:
+        built_for = str(_NEWEST_CUDA)
+        update = _update_for(built_for)
+    else:
+        update = "update the driver to the newest for the GPU"
+    other_build = f"install your torch release's build for CUDA {runs}"
+    # The search knows no driver from before the catalog's builds, and would assume a current one.
+    command = command_for(failure) if paired_driver(cuda) else None
+    installed = public(failure.setup.packages.get(TORCH, ""))
+    if command and installed and f"torch=={installed}" in command:
+        other_build += f": {command}"
+    elif command and numbers(cuda)[0] >= _FIRST_WITH_MINOR_COMPATIBILITY:
+        other_build += f", or else another release that has one: {command}"
+    else:
+        other_build += " or older, or else the nearest earlier release that has one"
+    later = built_for or str(numbers(cuda)[0] + 1)
     return Advice(
-        fix, f"The NVIDIA driver supports CUDA up to {cuda}, and this torch is built for a later one."
+        _no_driver_helps(later, other_build, failure) or f"Either {update}, or {other_build}.", message
     )

@@ -3,6 +3,8 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
+from gpumatrix.model.families import TORCH
+from gpumatrix.verdicts.versions import within
 
 _SIZE = r"(\d{1,12}(?:\.\d{1,3})?) ?(bytes|[KMGT]iB)"
 _REQUESTED = re.compile(rf"Tried to allocate {_SIZE}")
@@ -12,6 +14,9 @@ _FREE = re.compile(rf"of which {_SIZE} is free|{_SIZE} free;")
 _ALLOCATED = re.compile(rf"{_SIZE} is allocated by PyTorch|{_SIZE} already allocated")
 _UNUSED = re.compile(rf"{_SIZE} is reserved by PyTorch but unallocated")
 _RESERVED = re.compile(rf"{_SIZE} reserved in total")
+# Up to 1.3, torch gave the part of its cache that is not in use.
+_CACHED = re.compile(rf"{_SIZE} cached")
+_NAMES_SETTINGS = re.compile(r"max_split_size_mb|ALLOC_CONF|but unallocated|OutOfMemoryError")
 _NEEDED_BY_XLA = re.compile(rf"total allocation: +{_SIZE}")
 _ONE_ALLOCATION = re.compile(rf"(?:tried to|trying to|Unable to) allocate {_SIZE}")
 _FREE_FOR_VLLM = re.compile(r"Free memory on device (?:\S+ )?\((\d{1,4}\.\d+)/([1-9]\d{0,3}\.\d+) GiB")
@@ -20,6 +25,8 @@ _LOOK_FOR_OTHERS = " nvidia-smi shows what other processes hold."
 _GIB = {"bytes": 2**-30, "KiB": 2**-20, "MiB": 2**-10, "GiB": 1, "TiB": 2**10}
 # A desktop and CUDA's own context take up to about this many GiB.
 _USUAL_OVERHEAD = 2
+# With this many GiB to spare, rounding and fragmentation do not explain a failure.
+_CLEARLY_FREE = 1
 # A single array of more GiB than this is worth pointing out, whatever the machine.
 _LARGE = 16
 
@@ -52,19 +59,25 @@ def _in_torch(failure: Failure) -> str:
     if requested > total:
         return (
             f"One tensor of {requested:.1f} GiB is larger than the whole GPU, {total:.1f} GiB, so freeing "
-            "memory cannot help: the input must shrink."
+            "memory cannot help: shrink the input, or look for a wrong shape at that line."
         )
     free, allocated = _gib(_FREE, text), _gib(_ALLOCATED, text)
     if free is None or allocated is None:
         return ""
-    reserved = _gib(_RESERVED, text) or allocated + (_gib(_UNUSED, text) or 0)
+    if free > requested + _CLEARLY_FREE:
+        return _though_free(free, text)
+    reserved = _gib(_RESERVED, text) or allocated + (_gib(_UNUSED, text) or _gib(_CACHED, text) or 0)
     elsewhere = total - free - reserved
-    if elsewhere > max(_USUAL_OVERHEAD, total / 4, requested - free):
+    # A message that was cut short may not say what torch has reserved.
+    is_whole = any(regex.search(text) for regex in (_RESERVED, _UNUSED, _CACHED))
+    if is_whole and elsewhere > max(_USUAL_OVERHEAD, total / 4, requested - free):
         return (
-            f"{elsewhere:.1f} of the GPU's {total:.1f} GiB are held outside this process's torch. First end "
-            "the other processes that nvidia-smi lists, or choose a free GPU with CUDA_VISIBLE_DEVICES."
+            f"{elsewhere:.1f} of the GPU's {total:.1f} GiB are held outside this process's torch, by other "
+            "processes or by a library such as TensorFlow in this one. First choose a free GPU with "
+            "CUDA_VISIBLE_DEVICES, or end your other processes that nvidia-smi lists."
         )
-    if reserved - allocated > max(requested, total / 8):
+    would_fit = allocated + requested < total
+    if would_fit and reserved - allocated > max(requested, total / 8) and _has_allocator_settings(failure):
         # Expandable segments came with the newer wording, and Windows does not have them.
         can_expand = _UNUSED.search(text) and not failure.on_windows
         setting = "expandable_segments:True" if can_expand else "max_split_size_mb:128"
@@ -73,6 +86,22 @@ def _in_torch(failure: Failure) -> str:
             f"PYTORCH_CUDA_ALLOC_CONF={setting}."
         )
     return ""
+
+
+def _though_free(free: float, text: str) -> str:
+    lead = f"{free:.1f} GiB were free, more than was asked for"
+    if "allowed" in text:
+        return f"{lead}, but the program limits itself: raise its set_per_process_memory_fraction."
+    return (
+        f"{lead}. On Windows and in WSL, that most often means that main memory ran out: use fewer data "
+        "loader workers, and enlarge the paging file."
+    )
+
+
+def _has_allocator_settings(failure: Failure) -> bool:
+    """They came with torch 1.10, whose message names them."""
+    version = failure.setup.packages.get(TORCH, "")
+    return bool(_NAMES_SETTINGS.search(failure.message)) or within(version, ">=1.10")
 
 
 def _in_xla(failure: Failure) -> str:
