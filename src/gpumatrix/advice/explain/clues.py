@@ -1,16 +1,15 @@
-"""Picks up the GPU, the driver and the installed versions from wherever a line mentions them."""
+"""Picks up the driver, the platform and the installed versions from wherever a line mentions them."""
 
 import re
 from collections.abc import Iterator
 from enum import IntEnum
-from functools import cache, lru_cache
+from functools import lru_cache
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpumatrix.advice.explain.prose import NOT_INSTALLED, NOT_THIS_MACHINE, is_prose
 from gpumatrix.advice.explain.setup import package_names
-from gpumatrix.errors import BadInput
-from gpumatrix.gpus import describe, known_gpus, parse_gpu, spellings
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 
@@ -65,26 +64,6 @@ _PIP_LISTS_TORCH = re.compile(
     r"^(?:\[pip3?\] torch==|\+ torch==|torch {2,80}\d)|successfully installed.* torch-\d"
     r"|already satisfied: torch(?![\w-])|^nvidia-cublas(?:-cu1\d)?=="
 )
-# These words speak of what is wanted, or of another machine or time.
-_ELSEWHERE = (
-    r"requir|need|(?<!not_)support|minimum|at least|recommend|\b(?:tested|trained"
-    r"|should|must|try|works|worked)\b"
-    r"|such as|e\.g\.|or (?:later|newer|higher|above|older|earlier|lower)|previously|used to work"
-)
-# A version that is wanted, offered or gone is not one that is installed.
-_NOT_INSTALLED = re.compile(
-    rf"{_ELSEWHERE}|collecting|download|cached|install|depends|requested|with cuda \d"
-    r"|(?:compiled|built|saved|created|exported|generated|made) (?:w|for|against|using|by|on)"
-    r"|matching|since|(?:up|down)grad|revert|deprecat|remov|compatible|\bin (?:py)?torch|in numpy"
-    r"|because|^- \w+==|please|expected|\[conda\]|(?:before|after|from|starting|than|until) "
-    r"|\.whl|is available|available version|latest|only has|distribution `"
-)
-# A program's messages name versions for many reasons, so loose forms count only in what a person wrote.
-_FROM_A_PROGRAM = re.compile(
-    r"error|exception|warn|fail|fatal|\binfo\b|\bto use\b|file \"|\.(?:py|cc|cpp|cu)\b"
-)
-_LONGEST_PROSE = 160
-_NOT_THIS_GPU = re.compile(rf"{_ELSEWHERE}|only")
 # An installer that finds no release was reading a list of wishes, which is often pasted beside its error.
 _NOT_FOUND = re.compile(rf"no matching distribution found for ({_NAMES})(?![\w-])")
 # Wheels that are refused or merely offered, and the markers of requirements, name other machines.
@@ -106,29 +85,12 @@ _REPORTED_PYTHON = re.compile(
 )
 _PYTHON_IN_PROSE = re.compile(rf"\bpython(?: is|[ :=-]{{0,4}}) ?{_PYTHON}(?![+/])")
 _PYTHON_IN_PATH = re.compile(r"[/\\]python-?(2|3)\.?(\d\d?)(?:-32)?[/\\]|cpython-(3)(\d\d?)m?[-/\\]")
-_CAPABILITY = re.compile(
-    r"with cuda capability sm_(\d{2,3})|(?:is of cuda capability|which is of compute capability \(cc\)"
-    r"|(?<!minimum )(?<!required )(?<!min )compute capability:"
-    r"|gpu has (?:compute )?capability|gpu's capability is|device is of cuda capability"
-    r"|compute capability detected:) \(?(\d\d?(?:\.|, )\d)"
-)
-_PRODUCT = re.compile(
-    r"\b(?:nvidia |geforce |tesla |quadro |titan |[gr]tx ?(?=\d)|rtx |(?=[abhlv]\d{2,3}\b)"
-    r"|(?<=gpu )(?=t4\b)|(?<=gpu: )(?!\d+\.\d))[\w -]{2,50}"
-)
-# A GeForce is often named by its number alone, which counts only beside a word that makes it one.
-_GEFORCE_NUMBER = re.compile(
-    r"(?:\b(?:gpu|graphics card|nvidia)(?: is|:)? (?:an? )?|\b(?=\d{4} ?ti\b))"
-    r"(1[06][5-8]0|[2-5]0[5-9]0)(?: ?ti|d)?(?![a-z\d_])(?!\.\d| ?[kmg]i?b)"
-)
-_IN_LIST_OF_GPUS = re.compile(r"^\W{0,8}\d\b|\b(?:gpu|device|cuda)[ :#]{0,2}\d\b(?!\.)")
-_CLAUSE_END = re.compile(r"[,;] | (?:but|and|or|vs|to) ")
 MACOS = "macos-aarch64"
 INTEL_MACOS = "macos-x86_64"
 _OS_FIELD = r"^\s{0,4}(?:[-*] )?(?:os|operating system|platform):\s"
 _PLATFORMS = {
     WINDOWS: re.compile(
-        r"\b[a-z]:\\\\?\w|winerror|win_amd64|os: microsoft windows|\bwddm\b"
+        r"\b[a-z]:\\\\?\w|(?<![^\s\"'])[c-h]:/\w|winerror|win_amd64|os: microsoft windows|\bwddm\b"
         r"|\\site-packages|\w\.dll\b|dll load failed"
         rf"|{_OS_FIELD}windows|^(?:- )?windows 1[01]\b|\[msc v\."
         r"|microsoft visual c\+\+ 14|compiler: cl is"
@@ -143,7 +105,7 @@ _PLATFORMS = {
 }
 _PLATFORMS_IN_PROSE = {
     WINDOWS: re.compile(r"(?<![\w-])(?:windows|win ?(?:7|1[01]))\b(?!-)"),
-    MACOS: re.compile(r"\b(?:mac ?os|os ?x|macbook)\b"),
+    MACOS: re.compile(r"\b(?:mac ?os|os ?x|macbook|(?:my|on|on a) mac)\b"),
     LINUX: re.compile(r"(?<![\w/])(?:ubuntu|centos|debian|fedora|rhel|arch linux|colab|kaggle)(?![a-z/@])"),
 }
 _LINUX_LOADER = re.compile(r"cannot open shared object|undefined symbol: ")
@@ -157,27 +119,27 @@ _SITE_PACKAGES = re.compile(r"(?<![^\s\"'(])(?:[A-Za-z]:\\|/)[\w./\\+-]{1,200}?[
 _EMBEDDED_PYTHON = re.compile(r"python_embedd?ed|(comfyui_windows_portable)")
 _AMD = re.compile(
     r"\+rocm|\bhip error|hiperror|radeon (?:\(tm\) )?(?:rx|pro)|instinct mi\d|c10_hip\.dll|zluda"
-    r"|\brx ?[5-9]\d\d0?(?: ?xtx?|\b(?! (?:bytes|packets)))"
+    r"|\b[5-9]\d00 ?xtx?\b|\brx ?[5-9]\d\d0?(?: ?xtx?|\b(?! (?:bytes|packets)))"
 )
 _WSL = re.compile(r"\bwsl2?\b|microsoft-standard|/mnt/c/users/")
 _JETSON = re.compile(r"\b(?:jetson|jetpack|tegra)\b")
 _APPLE_SILICON = re.compile(
-    r"\b(?:apple|mac\w{0,4}(?: pro| air)?)[ ,(]{1,2}m[1-5]\b|\bm[1-5] (?:pro |max )?mac"
+    r"\b(?:apple|mac\w{0,4}(?: pro| air)?)[ ,(]{1,2}m[1-5]\b|\bm[1-5] (?:pro|max|ultra|mac\w*)\b"
 )
 # Clusters have /users, in lower case, and Windows has a drive before it.
 _HOME_ON_MACOS = re.compile(r'File "/Users/')
 _WORTH_READING = re.compile(
     rf"{_NAMES}|python|driver"
-    r"|nvidia|geforce|tesla|quadro|titan|tx|gpu|capab|kernel|:\\|win|wddm|aarch64|linux|conda"
+    r"|nvidia|kernel|:[\\/]|win|wddm|aarch64|linux|conda"
     r"|docker|contain|podman|kube|k8s|singul|apptain|/app/|-packages|dll|homebrew|macosx|forge"
-    r"|rocm|hip ?error|radeon|instinct|zluda|\+cu1|0 ?ti\b|graphics card|microsoft|compiler: cl"
+    r"|rocm|hip ?error|radeon|instinct|zluda|\+cu1|00 ?xt|m\d |microsoft|compiler: cl"
     r"|shared object|undefined symbol|rx ?\d|jet[sp]|tegra|apple|mac|darwin|os ?x|/library/|/osx-|wsl|/mnt/c/"
     r"|ubuntu|centos|debian|fedora|rhel|colab|kaggle"
 )
 
 
-def clues_in(line: str) -> Iterator[Clue]:
-    text = line.lower().replace("**", "")  # Issue forms put their fields in bold.
+def clues_in(line: str, text: str) -> Iterator[Clue]:
+    """`text` is the line as `spelt_out` gives it."""
     if _HOME_ON_MACOS.search(line):
         yield "platform", MACOS, Trust.MENTIONED
     if _WORTH_READING.search(text):
@@ -191,20 +153,11 @@ def site_packages_in(line: str) -> str | None:
 
 @lru_cache(maxsize=1024)
 def _clues(text: str) -> tuple[Clue, ...]:
-    return (*_packages(text), *_machine(_OTHER_MACHINES.sub("", text)), *_gpu(text), *_prose(text))
-
-
-def is_prose(text: str) -> bool:
-    """Whether a person may have written this lower-case line about their machine."""
-    return len(text) <= _LONGEST_PROSE and not _FROM_A_PROGRAM.search(text)
-
-
-def is_about_elsewhere(text: str) -> bool:
-    return bool(_NOT_INSTALLED.search(text))
+    return (*_packages(text), *_machine(_OTHER_MACHINES.sub("", text)), *_prose(text))
 
 
 def _prose(text: str) -> Iterator[Clue]:
-    if not is_prose(text) or is_about_elsewhere(text) or "(you have" in text:
+    if not is_prose(text) or NOT_INSTALLED.search(text):
         return
     for name, series in _SERIES.findall(text):
         yield _distribution(name), series, Trust.LOOSE
@@ -230,7 +183,7 @@ def _package_matches(text: str) -> Iterator[tuple[re.Match[str], Trust]]:
             yield match, Trust.REPLACED if text.startswith("+ ") else Trust.REPORTED
     for regex, trust in ((_LABELLED_PACKAGE, Trust.REPORTED), (_MENTIONED_PACKAGE, Trust.MENTIONED)):
         matches = list(regex.finditer(text))
-        if matches and not _NOT_INSTALLED.search(text):
+        if matches and not NOT_INSTALLED.search(text):
             for match in matches:
                 yield match, trust
 
@@ -259,12 +212,12 @@ def _packages(text: str) -> Iterator[Clue]:
 
 def _machine(text: str) -> Iterator[Clue]:
     driver = _DRIVER.search(text)
-    if driver and not _NOT_INSTALLED.search(text):
+    if driver and not NOT_INSTALLED.search(text):
         yield "driver", driver[1], Trust.REPORTED
     if "python" in text:
         reported = _REPORTED_PYTHON.search(text)
         in_path = _PYTHON_IN_PATH.search(text)
-        if reported and "you have" not in text and not _NOT_INSTALLED.search(text):
+        if reported and "you have" not in text and not NOT_INSTALLED.search(text):
             yield "python", reported[1], Trust.REPORTED
         elif in_path:
             yield "python", ".".join(filter(None, in_path.groups())), Trust.MENTIONED
@@ -278,59 +231,10 @@ def _machine(text: str) -> Iterator[Clue]:
     if _AMD.search(text):
         yield "amd", "", Trust.MENTIONED
     for key, regex in (("jetson", _JETSON), ("wsl", _WSL), ("apple", _APPLE_SILICON)):
-        if regex.search(text) and not _NOT_THIS_GPU.search(text):
+        if regex.search(text) and not NOT_THIS_MACHINE.search(text):
             yield key, "", Trust.MENTIONED
     if _LINUX_LOADER.search(text):
         yield "linux_loader", "", Trust.MENTIONED
     for platform, regex in _PLATFORMS.items():
         if regex.search(text):
             yield "platform", platform, Trust.MENTIONED
-
-
-def _gpu(text: str) -> Iterator[Clue]:
-    capability = "capab" in text and _CAPABILITY.search(text)
-    if capability:
-        gpu = _known_gpu((capability[1] or capability[2]).replace(", ", "."))
-        if gpu:
-            yield "gpu", gpu, Trust.REPORTED
-        return
-    if not (_PRODUCT.search(text) or _GEFORCE_NUMBER.search(text)):
-        return
-    trust = Trust.LISTED if _IN_LIST_OF_GPUS.search(text) else Trust.MENTIONED
-    gpus = list(filter(None, map(_named_gpu, _CLAUSE_END.split(text))))
-    # Messages also name the GPUs that a kernel would need, which are not the machine's.
-    if gpus and not _NOT_THIS_GPU.search(text):
-        for gpu in gpus:
-            yield "gpu", gpu, trust
-
-
-def _named_gpu(text: str) -> str | None:
-    names = []
-    if product := _PRODUCT.search(text):
-        words = product[0].split()[:7]
-        names += [" ".join(words[:count]) for count in range(len(words), 0, -1)]
-    if number := _GEFORCE_NUMBER.search(text):
-        names.append(f"{'gtx' if number[1].startswith('1') else 'rtx'} {number[1]}")
-    return next(filter(None, map(_product, names)), None)
-
-
-@cache
-def _product_spellings() -> set[str]:
-    names: set[str] = set()
-    for gpu in known_gpus():
-        for product in describe(gpu).products:
-            names.update(spellings(product))
-    return names
-
-
-@lru_cache(maxsize=1024)
-def _product(name: str) -> str | None:
-    # Refusing a name is slow, since parse_gpu then looks for one to suggest.
-    return _known_gpu(name) if spellings(name)[0] in _product_spellings() else None
-
-
-def _known_gpu(name: str) -> str | None:
-    try:
-        return parse_gpu(name)
-    except BadInput:
-        return None

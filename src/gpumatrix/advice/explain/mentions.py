@@ -3,12 +3,16 @@
 import re
 from collections.abc import Iterator
 
-from gpumatrix.advice.explain.clues import Clue, Trust, is_about_elsewhere, is_prose
+from gpumatrix.advice.explain.clues import Clue, Trust
+from gpumatrix.advice.explain.prose import NOT_INSTALLED, is_prose
 
 SYSTEM = "system:"  # before a component's name, as the key of a clue
 
-_IS = r"(?:[ _]?(?:toolkit|version|is)){0,3}[ \t:=(*_-]{0,6}v?"
-_CUDA = r"((?:[5-9]|1[0-4])\.\d)(?!\d)"
+_IS = r"(?:[ _/]?(?:toolkit|compiler|version|is)){0,3}[ \t:=(*_-]{0,6}v?"
+_MAJOR = r"(?:[5-9]|1[0-4])"
+_CUDA = rf"({_MAJOR}\.\d)(?!\d)"
+# A build's label, a conda requirement and a device such as cuda:7 are not the toolkit.
+_NAME_OF_TOOLKIT = r"(?<![\w+:-])(?:cuda(?!toolkit[=-]|:\d\b(?!\.))|nvcc)"
 # All of these read lower-case text.
 _REPORTED = {
     "cuda": re.compile(
@@ -24,22 +28,23 @@ _IN_PATH = {
     "gcc": re.compile(r"(?:/include/c\+\+/|/lib/gcc/[\w-]{1,30}/)(\d\d?)[./]"),
 }
 _IN_PROSE = {
-    "cuda": re.compile(rf"(?<![\w+:-])(?:cuda(?!toolkit[=-])|nvcc){_IS}{_CUDA}"),
+    "cuda": re.compile(rf"{_NAME_OF_TOOLKIT}{_IS}({_MAJOR}\.\d|(?<= ){_MAJOR})(?![\dx]|\.x)"),
     "cudnn": re.compile(rf"\bcudnn{_IS}([4-9](?:\.\d\d?)?)\b"),
     "gcc": re.compile(rf"(?<!\[)\b(?:gcc|g\+\+){_IS}([4-9]|1\d)\b"),
     "glibc": re.compile(rf"\bglibc{_IS}(2\.\d\d)\b"),
 }
 _WORTH_READING = re.compile(r"cuda|cudnn|nvcc|gcc|gnu|\+\+|libc")
 # nvidia-smi's CUDA is the newest that the driver runs, and the others are what torch was built with.
-_NOT_THE_SYSTEMS = re.compile(r"nvidia-smi|driver version|torch")
+_NOT_THE_SYSTEMS = re.compile(
+    r"nvidia-smi|driver version|torch.{0,20}(?:with|\+) ?cuda|torch[ .]\w{0,8}.?cuda|cuda.{0,20}torch:"
+)
 
 
-def mentions_in(line: str) -> Iterator[Clue]:
-    text = line.lower()
+def mentions_in(text: str) -> Iterator[Clue]:
     if not _WORTH_READING.search(text):
         return
     readers = [(_REPORTED, Trust.REPORTED), (_IN_PATH, Trust.MENTIONED)]
-    if is_prose(text) and not (is_about_elsewhere(text) or _NOT_THE_SYSTEMS.search(text)):
+    if is_prose(text) and not (NOT_INSTALLED.search(text) or _NOT_THE_SYSTEMS.search(text)):
         readers.append((_IN_PROSE, Trust.MENTIONED))
     for patterns, trust in readers:
         for name, pattern in patterns.items():

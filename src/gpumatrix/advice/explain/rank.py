@@ -23,7 +23,7 @@ _ABOUT_THE_GPU = re.compile(r"cuda|gpu|cudnn|cublas|nccl|nvidia|triton|kernel|te
 _NO_ERROR = Finding(
     Cause.UNKNOWN,
     Severity.NOTE,
-    "The log holds no error that gpumatrix knows, so nothing in it points at the GPU stack.",
+    "The log holds no error that gpumatrix knows, so it cannot tell whether the GPU stack is at fault.",
     fix="Give the whole output, standard error included (2>&1). `gpumatrix doctor` tests the stack itself.",
 )
 

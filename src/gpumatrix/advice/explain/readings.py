@@ -3,8 +3,10 @@
 from collections.abc import Iterable
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS, UNAVAILABLE, Trust, clues_in, site_packages_in
+from gpumatrix.advice.explain.gpu_clues import gpu_clues_in
 from gpumatrix.advice.explain.lines import LogLine
 from gpumatrix.advice.explain.mentions import SYSTEM, mentions_in
+from gpumatrix.advice.explain.prose import spelt_out
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
@@ -19,7 +21,8 @@ class EnvironmentReader:
 
     def feed(self, lines: Iterable[LogLine]) -> None:
         for line in lines:
-            for key, value, trust in (*clues_in(line.text), *mentions_in(line.text)):
+            text = spelt_out(line.text)
+            for key, value, trust in (*clues_in(line.text, text), *gpu_clues_in(text), *mentions_in(text)):
                 self._record(key, value, trust)
             if "site_packages" not in self._readings and (folder := site_packages_in(line.text)):
                 self._record("site_packages", folder, Trust.MENTIONED)
