@@ -17,7 +17,7 @@ JAX = "\njax:    0.4.33\njaxlib: 0.4.33"
 @pytest.mark.parametrize(
     ("log", "said", "not_said"),
     [
-        (OLD_GPU, "keep that release and take its build for CUDA 12.6", "already"),
+        (OLD_GPU, "keep your release of torch and take its build for 12.6", "already"),
         (" * **Operating system:** OS X 14\n" + NO_TORCH.format(""), "`pip install", "+cu"),
         (f"- torch       2.5.1\nImportError: {SITE}/flash_attn_2_cuda{SYMBOL}",
          "flash-attn==2.7.4.post1", "2.5.8"),
@@ -62,5 +62,5 @@ def test_a_fix_is_printed_once(tmp_path, capsys):
     )
     main(["explain", str(log)])
     output = capsys.readouterr().out
-    assert output.count("keep that release") == 1
+    assert output.count("keep your release") == 1
     assert "Fix: As above." in output

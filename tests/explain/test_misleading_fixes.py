@@ -160,7 +160,7 @@ def test_a_passing_mention_does_not_withhold_torch(log):
         (raised_in("torch", "RuntimeError: mat1 and mat2 shapes cannot be multiplied"), "shapes", "-U torch"),
         ("GPU 0: NVIDIA GeForce RTX 5090\nAttributeError: module 'torch' has no attribute 'rfft'",
          "no such torch is known to run on sm_120", "torch=="),
-        ("Python 3.8.10\nGPU 0: NVIDIA GeForce RTX 5090\n" + NO_CODE, "Python 3.10 in place", "3.14"),
+        ("Python 3.8.10\nGPU 0: NVIDIA GeForce RTX 5090\n" + NO_CODE, "Python 3.9 in place", "3.14"),
         ("torch==2.5.1+cu121\nOSError: CUDA_HOME environment variable is not set",
          "cuda-toolkit=12.1", "kit`"),
     ],

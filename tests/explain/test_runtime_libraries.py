@@ -147,7 +147,7 @@ def test_other_frameworks_hear_nothing_of_torch(package, error):
 
 
 def test_a_gpu_that_a_library_has_dropped_does_not_get_the_newest_build():
-    assert "+cu126" in first("RuntimeError: cuDNN error: CUDNN_STATUS_ARCH_MISMATCH").fix
+    assert "CUDA 12.6" in first("RuntimeError: cuDNN error: CUDNN_STATUS_ARCH_MISMATCH").fix
 
 
 def test_tensorrt_is_asked_for_in_the_major_that_is_missing():

@@ -151,8 +151,14 @@ NO_RELEASE = (
         ),
         ("torch==2.4.1+cu121\nnvcc fatal : Unsupported gpu architecture 'compute_89'", "cuda-12.1.0"),
         ("OS: Windows 11\nRuntimeError: Found no NVIDIA driver on your system.", "driver for Windows"),
-        ("RTX 4090\ntorch==1.12.1+cu113\nnvrtc: error: invalid value for --gpu-architecture", "torch==2.1.2"),
-        ("torch==1.13.1+cu117\nValueError: Unknown CUDA arch (8.9) or GPU not supported", "torch==2.1.2"),
+        (
+            "RTX 4090\ntorch==1.12.1+cu113\nnvrtc: error: invalid value for --gpu-architecture",
+            "torch==2.0.1+cu118",
+        ),
+        (
+            "torch==1.13.1+cu117\nValueError: Unknown CUDA arch (8.9) or GPU not supported",
+            "torch==2.0.1+cu118",
+        ),
         ("GPU: Tesla T4\nRuntimeError: PassManager::run failed", "older than Ampere"),
         ("Could not load dynamic library 'libcublas.so.11'; dlerror: libcublas.so.11", "cudnn=8.1"),
         (
@@ -162,7 +168,7 @@ NO_RELEASE = (
         ("ptxas k.ptx, line 6; error : PTX .version 8.4 does not support .target sm_120a", "triton together"),
         ("nvidia-container-cli: initialization error: cuda error: unknown error", "work on the host"),
         ("OP_REQUIRES failed at xla_ops.cc:1 : Not found: ./bin/ptxas not found", "assembler is missing"),
-        ("RTX 4090\nnvrtc: error: invalid value for --gpu-architecture", "torch==2.1.2"),
+        ("RTX 4090\nnvrtc: error: invalid value for --gpu-architecture", "torch==2.0.1+cu118"),
         (NO_RELEASE.format("1.0"), "Use an older Python"),
         (NO_RELEASE.format("3.0"), "withdrawn"),
         (NO_RELEASE.format("5.0"), "Use a newer Python"),

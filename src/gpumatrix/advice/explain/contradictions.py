@@ -17,6 +17,7 @@ _CAPABILITY = re.compile(
     r"(?:sm|compute)[_ ]?(\d\d?)(\d)(?!\d)|(?:capability|arch)\D{0,20}?(1?\d)(?:\.|, )?(\d)(?!\d)"
 )
 _DEMANDS = re.compile(r"(?:requires?|needs?|at least|minimum)[a-z .]{0,25}$")
+_ALTERNATIVES = re.compile(r"\d (?:or|\|\|) (?:is_)?sm|ampere(?:,| or) (?:ada|hopper)")
 # From Ada on, a GPU has every data type and instruction that ordinary programs use.
 _HAS_ALL_USUAL_FEATURES = 89
 _NEWEST_CUDA = "13.0"
@@ -56,12 +57,19 @@ def _has_no_nvidia_gpu(signature: Signature, failure: Failure) -> Advice | None:
     is_cuda_library = signature.cause is Cause.LIBRARY_MISMATCH and signature.role == "symptom"
     if not (signature.cause in _NEED_NVIDIA or is_cuda_library):
         return None
+    on_macos = (failure.setup.platform or "").startswith("macos")
+    if signature.cause is Cause.ARCH_TOO_OLD and (failure.setup.amd or on_macos):
+        return Advice(
+            "Turn that kernel or data type off: compute in float32, with plain attention and without "
+            "quantization or torch.compile. gpumatrix judges only NVIDIA's stack.",
+            f"The log shows {'macOS' if on_macos else 'an AMD GPU'}, where the program lacks this feature.",
+        )
     if failure.setup.amd:
         return Advice(
             "The log shows an AMD GPU, for which NVIDIA's drivers and builds do not help. Follow the "
             "application's instructions for AMD, or run it on the CPU. gpumatrix judges only NVIDIA's stack."
         )
-    if (failure.setup.platform or "").startswith("macos"):
+    if on_macos:
         return Advice(
             'macOS has no CUDA. Set the device to "mps" or "cpu", and leave out the packages that need CUDA.'
         )
@@ -100,7 +108,8 @@ def _capability_asked_for(failure: Failure) -> int | None:
         # A message often gives the GPU's own capability too.
         if capability != failure.capability or _DEMANDS.search(line[: found.start()]):
             asked.append(capability)
-    return max(asked, default=None)
+    # Of alternatives, such as "Ampere or Hopper", the oldest is enough.
+    return (min if _ALTERNATIVES.search(line) else max)(asked, default=None)
 
 
 def _driver_suffices(failure: Failure) -> bool:

@@ -90,7 +90,6 @@ _ONLY_REPORT = ("numpy", "protobuf", "pydantic", "setuptools", "huggingface-hub"
 _QUOTED_NAME = re.compile(
     r"""(named|attribute|import name|argument|module|from) ['"`\u2018](\w+(?:\.\w+)*)(?:['"`\u2019]|$)"""
 )
-_OLD_GPU = "sm_61"
 _PLACEHOLDER = re.compile(
     r"\{(torch|torch_with|torch_for_old_gpu|same_torch|pair|jax|triton|package|framework"
     r"|arch|cuda|python|site|update|unset_library_path)"
@@ -139,12 +138,11 @@ def _value(name: str, argument: str, failure: Failure) -> str:
     if name == "torch":
         return stacks.install_torch(failure, argument)
     if name == "torch_for_old_gpu":
-        return stacks.command_for(failure, gpu=setup.gpu or _OLD_GPU) or stacks.install_torch(failure)
+        return stacks.for_old_gpu(failure, setup.gpu) or stacks.install_torch(failure)
     if name == "framework":
         return failure.framework or (TORCH if TORCH in failure.surroundings else "the framework")
     if name == "torch_with":
-        fallback = f"`{stacks.any_cuda_build(failure)} -U torch torchvision {argument}`"
-        return stacks.command_for(failure, beside=argument) or fallback
+        return stacks.install_beside_torch(failure, argument)
     if name == "same_torch":
         return stacks.reinstall_torch(failure)
     if name == "pair":

@@ -1,79 +1,94 @@
 """A build that has no code for the GPU, and the one that has."""
 
-import dataclasses
 import re
 
-from msgspec.structs import replace
-
-from gpumatrix.advice.check import Question, check
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.stacks import command_for, install_torch
+from gpumatrix.advice.explain.remedies.stacks import (
+    command_for,
+    command_for_build,
+    for_old_gpu,
+    has_code,
+    likely_release,
+    on_jetson,
+)
 from gpumatrix.advice.explain.remedies.toolchain import arch_before
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.catalog.store import load_catalog
-from gpumatrix.model.families import TORCH, family_of
-from gpumatrix.model.stack import CPU
+from gpumatrix.model.families import TORCH
+from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.target import LINUX, Target
-from gpumatrix.model.verdict import Status
-from gpumatrix.verdicts.drivers import first_toolkit, toolkit_dropped
-from gpumatrix.verdicts.torch_builds import build_for_gpu, cuda_of, line_of
-from gpumatrix.verdicts.versions import local_label, numbers, public, within
+from gpumatrix.verdicts.drivers import first_toolkit, toolkit_dropped, toolkit_knows
+from gpumatrix.verdicts.torch_builds import cuda_of, line_of
+from gpumatrix.verdicts.versions import by_distance, installable, local_label, numbers, public, within
 
-_NO_CODE = re.compile(
-    r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|PyTorch install|of PyTorch"
-    r"|invalid device function"
-    r"|PyTorch no longer|PyTorch release|cuda capability|compute capability \(CC\)|PyTorch with a following"
-    r"|Unknown CUDA arch|invalid value for --gpu-arch"
+_TORCH_COMPLAINS = re.compile(
+    r"PyTorch install|version of PyTorch|PyTorch no longer|PyTorch release|compute capability \(CC\)"
+    r"|PyTorch with a following|published PyTorch|minimum cuda capability"
 )
-_TORCH_COMPLAINS = re.compile(r"PyTorch install|version of PyTorch|PyTorch no longer|Unknown CUDA arch")
+_NO_CODE = re.compile(
+    rf"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function|{_TORCH_COMPLAINS.pattern}"
+)
 _UNKNOWN_ARCH = re.compile(r"Unknown CUDA arch \((\d\d?)\.(\d)")
 _NVRTC_COMPLAINS = "invalid value for --gpu-arch"
-_TRY_TORCH = '`python -c "import torch; print(torch.ones(1).cuda() + 1)"`'
-_BEFORE_KEPLER_2 = re.compile(r"is of cuda capability (?:2\.\d|3\.0)")
-_IN_TORCHS_WORDS = re.compile(
-    r"torch|CUDA error: |cuda runtime error|RuntimeError|AcceleratorError", re.IGNORECASE
+_BEFORE_KEPLER_2 = re.compile(r"is of cuda capability (?:2\.\d|3\.0)|minimum cuda capability .{0,40} is 3\.")
+_LISTS_BLACKWELL = re.compile(r"supports CUDA capabilities .{0,100}sm_120")
+_IN_TORCHS_WORDS = re.compile(r"(?i:torch)|CUDA error: no k|cuda runtime error|RuntimeError|AcceleratorError")
+# An extension reports the place in its own source, or names its own function.
+_IN_AN_EXTENSION = re.compile(
+    r" at (?!\S*(?:aten|THC|ATen|caffe2|c10))\S{1,300}\.cu\b"
+    r"|^(?:[Ee]rror in \w+|CUDA kernel failed|cudaCheckError)"
 )
 _LIBRARY_FAILED = re.compile(r"CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNAL_ERROR|MAPPING_ERROR)")
 _DROPS_OLD_GPUS = (12, 8)
-_STILL_IN_USE = ">=1.12"
-_NEW_GPUS = {"sm_120": "an RTX 20 to 50, an A100 or an H100", "sm_90": "an RTX 30, an RTX 40 or an H100"}
-_OLD_GPUS = {"sm_61": "a GTX 10 or a V100, or an RTX 20 to 40 on an older driver"}
+# A torch that lacks a GPU before Blackwell is most often no later than this one.
+_LAST_FOR_CUDA_10 = "1.12.1"
+_TURING, _HOPPER, _BLACKWELL = 75, 90, 100
+_RECENT_GPUS = {"sm_89": "an RTX 30, RTX 40 or H100", "sm_120": "an RTX 50"}
+# These are nearly always installed as wheels, and are slow to compile.
+_PREBUILT = ("xformers", "bitsandbytes", "vllm", "sgl-kernel", "nunchaku", "spconv", "dgl")
+
+_TRY_TORCH = '`python -c "import torch; print(torch.ones(1).cuda() + 1)"`'
+_REBUILD = (
+    "delete its build/ folder, set TORCH_CUDA_ARCH_LIST to {arch} (also where its setup.py or make.sh names "
+    "archs), and compile it again with pip's --no-build-isolation --no-cache-dir"
+)
 
 
 def no_code_for_gpu(failure: Failure) -> Advice | None:
-    if not _NO_CODE.search(failure.line):
-        return None
-    if _BEFORE_KEPLER_2.search(failure.surroundings):
-        return Advice("No current wheel of torch covers a GPU this old. Use a newer GPU, or the CPU.")
     gpu = failure.setup.gpu if failure.setup.gpu != CPU else None
     if (arch := _UNKNOWN_ARCH.search(failure.line)) and first_toolkit(f"sm_{arch[1]}{arch[2]}"):
-        return _newer_than_torch(f"sm_{arch[1]}{arch[2]}", failure)
+        return _unknown_to_torch(f"sm_{arch[1]}{arch[2]}", failure)
+    if _NVRTC_COMPLAINS in failure.line and not failure.framework:
+        return _unknown_to_nvrtc(gpu, failure)
+    if not _NO_CODE.search(failure.line):
+        return None
+    covered = _torch_covers(gpu, failure) if gpu else None
+    torch = failure.setup.packages.get(TORCH)
+    in_image = " In a container, take or build an image with that torch." if failure.setup.container else ""
+    if _TORCH_COMPLAINS.search(failure.surroundings):
+        if covered and cuda_of(local_label(str(torch))) and not _is_dropping(gpu, failure):
+            return Advice(
+                'Run `python -c "import torch; print(torch.__file__, torch.cuda.get_arch_list())"` with the '
+                "program's own Python, and install that build there. A launcher may reinstall its own torch.",
+                f"torch {torch} covers {gpu}, so the program probably ran with another torch.",
+            )
+        fix = _other_torch(gpu, failure)
+        if gpu == "sm_50" and "no longer" in failure.line and "minimum" not in failure.surroundings:
+            fix += " If it is torch 0.3, which left this GPU out too, take 0.4.1."
+        return Advice(fix + in_image)
+    if covered is False and not failure.framework:
+        return Advice(f"{_other_torch(gpu, failure)} Then rebuild any extension that you compiled.{in_image}")
     extension = _extension(failure)
-    rebuild = "TORCH_CUDA_ARCH_LIST set to {arch} and pip's --no-build-isolation --no-cache-dir"
-    if extension:
-        fix = f"Install a build of {extension} that covers the GPU"
-        if gpu and family_of(extension).brings_torch and (command := command_for(failure, beside=extension)):
-            fix += f": {command}"
-        else:
-            fix += f" (`pip install -U {extension}` for a new GPU, an older release for an old one)"
-        fix += f". Or build it from source with {rebuild}."
-        if not (failure.framework or _torch_covers_gpu(failure)):
-            fix += " If torch itself fails too, run {torch}."
-        return Advice(fix, f"{extension} holds no device code that {gpu or 'this GPU'} can run.")
-    if gpu and _torch_covers_gpu(failure) and not _torch_is_at_fault(failure):
-        return _build_that_is_dropping(gpu, failure) or Advice(
-            f"Keep torch. Upgrade the extension that failed, or rebuild it with {rebuild}. "
-            "`gpumatrix doctor` shows which file lacks the code, and whether this torch is the one in use.",
-            f"torch {failure.setup.packages[TORCH]} covers {gpu}, so the kernel that lacks code for it is "
-            "probably an extension's.",
-        )
-    if "invalid device function" in failure.line and not _TORCH_COMPLAINS.search(failure.surroundings):
+    is_of_extension = extension or (_may_be_torch(failure) and "/THC/" not in failure.line)
+    if "invalid device function" in failure.line and is_of_extension:
         return Advice(
-            f"Most often an extension was compiled with another CUDA than torch's. Make `nvcc --version` "
-            f"match torch.version.cuda, delete its build/ folder, and rebuild it with {rebuild}. If torch "
-            "itself fails, run {torch}."
+            f"Most often {extension or 'an extension'} was compiled with another CUDA than torch's, or for "
+            f"another GPU. Make `nvcc --version` match torch.version.cuda, {_REBUILD}. If {_TRY_TORCH} fails "
+            "too, torch itself needs a build for the GPU."
         )
+    if extension:
+        return _other_extension(extension, gpu, covered)
     if not _may_be_torch(failure):
         return Advice(
             "Compile the program or extension that failed for this GPU: put {arch} in its "
@@ -81,64 +96,35 @@ def no_code_for_gpu(failure: Failure) -> Advice | None:
             "`nvidia-smi --query-gpu=compute_cap --format=csv` shows the number. If it comes prebuilt, take "
             "a build that lists the GPU."
         )
-    if gpu and toolkit_dropped("12.0", gpu) and not command_for(failure):
+    if _is_dropping(gpu, failure):
+        return Advice(f"{_other_torch(gpu, failure)} If an extension failed and not torch, {_REBUILD}.")
+    if _IN_AN_EXTENSION.search(failure.line):
+        return Advice(f"The kernel is an extension's: {_REBUILD}.")
+    if covered:
         return Advice(
-            f"No current wheel of torch covers {gpu}. Compile torch with CUDA 11 or older and "
-            "TORCH_CUDA_ARCH_LIST={arch}, or use a release from the GPU's time, a newer GPU or the CPU."
+            "Keep torch. Upgrade or turn off the extension that failed, such as xformers or flash-attn. If "
+            f"you compiled it, {_REBUILD}. "
+            "`gpumatrix doctor` shows which file lacks the code, and whether this torch is the one in use.",
+            f"{f'torch {torch}' if torch else 'Any torch of that time'} covers {gpu}, so the kernel that "
+            "lacks code for it is probably an extension's.",
         )
-    if gpu:
-        fix = _covering_torch(gpu, failure)
-        if toolkit := first_toolkit(gpu):
-            fix += f" {gpu} needs a build for CUDA {toolkit} or later."
-        elif toolkit_dropped("13.0", gpu):
-            fix += f" Builds for CUDA 12.8 and later are dropping {gpu}."
-    else:
-        fix = "Install a torch that covers the GPU."
-        if not _torch_is_at_fault(failure):
-            fix = (
-                f"The log does not say whose kernel it is. If {_TRY_TORCH} works, it is an extension's: "
-                f"rebuild that with {rebuild}. If not, install a torch that covers the GPU."
-            )
-        is_old = "no longer" in failure.line
-        gpus_by_command: dict[str, str] = {}
-        for examples in (_OLD_GPUS,) if is_old else (_NEW_GPUS, _OLD_GPUS):
-            # An old Python has no torch for the newest GPU, and then the one before it stands in.
-            for example, words in examples.items():
-                if command := command_for(failure, gpu=example):
-                    gpus_by_command[command] = words
-                    break
-        if not is_old and len({command.split("`")[1] for command in gpus_by_command}) < len(gpus_by_command):
-            gpus_by_command = {next(iter(gpus_by_command)): "a GPU from the GTX 10 to the RTX 40 or H100"}
-        for command, words in gpus_by_command.items():
-            fix += f" For {words}, run {command}."
-    if gpu and not _torch_is_at_fault(failure):
-        fix += f" If an extension failed and not torch, rebuild it with {rebuild}."
-    return Advice(fix)
-
-
-def _covering_torch(gpu: str, failure: Failure) -> str:
-    """Another build of the installed release breaks less than another release does."""
-    releases = _releases_for(gpu, failure)
-    install = f"Install a torch that covers the GPU: {{torch:{releases}}}."
-    if TORCH in failure.setup.packages:
-        return install
-    if toolkit_dropped("13.0", gpu) and not toolkit_dropped("12.0", gpu):
-        return (
-            "If `pip show torch` gives 2.6 or later, keep that release and take its build for CUDA 12.6: "
-            "`uv pip install --torch-backend cu126 torch==VERSION+cu126`, and likewise for torchvision and "
-            f"torchaudio. Otherwise i{install[1:]}"
+    is_newest = gpu and not torch and gpu_order(gpu) >= _BLACKWELL
+    if is_newest or on_jetson(failure) or toolkit_dropped("12.0", gpu or ""):
+        return Advice(
+            f"{_other_torch(gpu, failure)} If {_TRY_TORCH} works, it is an extension's: {_REBUILD}."
         )
-    if releases:
-        return f"{install} If `pip show torch` gives {releases[2:]} or later, keep that release instead."
-    return install
+    return Advice(
+        f"The log does not say whose kernel it is. If {_TRY_TORCH} works, it is an extension's: {_REBUILD}. "
+        f"If it fails, it is torch's. {_other_torch(gpu, failure)}"
+    )
 
 
 def failed_though_covered(failure: Failure) -> Advice | None:
     """Another torch is no cure for cuBLAS or cuDNN where the installed one is made for the GPU."""
     gpu = failure.setup.gpu or ""
-    if not (_LIBRARY_FAILED.search(failure.line) and first_toolkit(gpu) and _torch_covers_gpu(failure)):
+    if not (_LIBRARY_FAILED.search(failure.line) and first_toolkit(gpu) and _torch_covers(gpu, failure)):
         return None
-    if numbers(failure.torch_cuda or "") < numbers(first_toolkit(gpu) or ""):
+    if TORCH not in failure.setup.packages or not toolkit_knows(failure.torch_cuda or "0", gpu):
         return None
     return Advice(
         f"torch {failure.setup.packages[TORCH]} covers {gpu}, so keep it. Lower the batch size, and run once "
@@ -147,76 +133,182 @@ def failed_though_covered(failure: Failure) -> Advice | None:
     )
 
 
+def _other_torch(gpu: str | None, failure: Failure) -> str:
+    """Another build of the installed release breaks less than another release does."""
+    if on_jetson(failure):
+        return "Install the torch that NVIDIA builds for your JetPack (`cat /etc/nv_tegra_release`)."
+    if _BEFORE_KEPLER_2.search(failure.surroundings) or (gpu and gpu_order(gpu) < 37):
+        return (
+            f"No current wheel of torch covers {gpu or 'a GPU this old'}. Use a newer GPU or the CPU, or "
+            "compile torch with TORCH_CUDA_ARCH_LIST set to {arch}: 3.5 needs CUDA 11 or older, and 3.0 "
+            "CUDA 10."
+        )
+    if gpu is None:
+        return _for_unknown_gpu(failure)
+    is_known = TORCH in failure.setup.packages
+    if toolkit_dropped("13.0", gpu) and not toolkit_dropped("12.0", gpu):
+        release = likely_release(failure)
+        if within(release, ">=2.7") and (command := for_old_gpu(failure, gpu)):
+            lead = (
+                f"Builds for CUDA 12.8 and later are dropping {gpu}, so keep your release of torch and take"
+            )
+            if is_known:
+                return f"{lead} its build for 12.6: {command}."
+            return f"{lead} its build for 12.6. If `pip show torch` gives {release}, that is {command}."
+    command = _first_build(gpu, failure) if first_toolkit(gpu) and not is_known else command_for(failure)
+    if command is None:
+        return "Install a torch that covers the GPU: {torch}."
+    fix = f"Install a torch that covers the GPU: {command}."
+    if toolkit := first_toolkit(gpu):
+        needed = "11" if gpu.startswith("sm_8") else toolkit  # They all run the code for an A100.
+        if not is_known:
+            return (
+                f"{fix} If `pip show torch` gives a later release, take its build for CUDA {needed} or later."
+            )
+        fix += f" {gpu} needs a build for CUDA {needed} or later."
+    return fix
+
+
+def _for_unknown_gpu(failure: Failure) -> str:
+    is_early = within(likely_release(failure), "<2") and not _torch_covers("sm_86", failure)
+    if is_early and (command := _first_build("sm_86", failure)):
+        return (
+            f"An RTX 30, RTX 40 or A100 needs a torch for CUDA 11, such as {command}. On a GPU as old as a "
+            "K40 or GT 730, use the CPU, or compile torch for it."
+        )
+    old = None if _torch_covers("sm_60", failure) else for_old_gpu(failure, None)
+    is_old = "no longer" in failure.line or _LISTS_BLACKWELL.search(failure.surroundings)
+    new = None if is_old or _torch_covers("sm_120", failure) else command_for(failure, gpu="sm_120")
+    steps = [f"For an RTX 50, run {new}."] if new else []
+    if _torch_covers("sm_90", failure) is False and (hopper := _first_build("sm_90", failure)):
+        steps.append(f"For an H100, run {hopper}.")
+    steps += [f"For a GPU from the GTX 900, P100 and V100 to the RTX 40 and H100, run {old}."] if old else []
+    if not steps:
+        return "Install a torch that covers the GPU; `gpumatrix check --gpu GPU` names one."
+    if TORCH not in failure.setup.packages:
+        steps.append("If `pip show torch` gives a later release, keep that and change only its CUDA.")
+    return " ".join(steps)
+
+
+def _first_build(gpu: str, failure: Failure, compiles: bool = False) -> str | None:
+    """A torch that fails on a recent GPU is older than it, so the first build to cover it is nearest."""
+    near = likely_release(failure)
+    if TORCH not in failure.setup.packages and gpu_order(gpu) < _BLACKWELL:
+        near = min(near, _LAST_FOR_CUDA_10, key=numbers)
+    catalog = load_catalog()
+    for python in (failure.setup.python, None):
+        for version in by_distance([each.version for each in installable(catalog, TORCH, python)], near):
+            line = line_of(version)
+            for backend in line.builds if line else ():
+                # Code for an earlier GPU of the same major runs, but a compiler has to know the GPU itself.
+                suits = not compiles or toolkit_knows(cuda_of(backend) or "", gpu)
+                if not (suits and has_code(version, backend, _target(gpu, failure))):
+                    continue
+                if command := command_for_build(failure, f"{version}+{backend}", gpu):
+                    return command
+    return None
+
+
+def _unknown_to_nvrtc(gpu: str | None, failure: Failure) -> Advice | None:
+    without = "If TorchScript raised it, PYTORCH_JIT=0 does without compiling."
+    if gpu is None:
+        steps = []
+        for example, words in _RECENT_GPUS.items():
+            if toolkit_knows(failure.torch_cuda or "0", example):
+                continue
+            # Nobody runs a GPU with a Python for which no torch covers it.
+            if (command := _first_build(example, failure, compiles=True)) and "in place of" not in command:
+                steps.append(f"For {words}, run {command}.")
+        steps = steps or [
+            "Install torch's build for a CUDA that knows the GPU, such as 13.0 for a GB10 or B300."
+        ]
+        return Advice(" ".join([*steps, without]))
+    if toolkit_knows(failure.torch_cuda or "0", gpu):
+        return Advice(
+            "First {unset_library_path}; `gpumatrix doctor` shows which libnvrtc is loaded. " + without,
+            f"torch's CUDA {failure.torch_cuda} knows {gpu}, so another NVRTC was probably loaded.",
+        )
+    if command := _first_build(gpu, failure, compiles=True):
+        fix = f"Install a torch whose CUDA knows {gpu}: {command}. {without}"
+        return Advice(fix, f"The NVRTC that torch loaded cannot compile for {gpu}.")
+    return None
+
+
+def _unknown_to_torch(gpu: str, failure: Failure) -> Advice:
+    """The arch comes from the GPU or from TORCH_CUDA_ARCH_LIST, so the log does not establish the GPU."""
+    command = _first_build(gpu, failure, compiles=True)
+    if command is None or toolkit_knows(failure.torch_cuda or "0", gpu):
+        return Advice(
+            "Set TORCH_CUDA_ARCH_LIST to {arch} alone, also where setup.py sets it. If that is the "
+            "arch that it refuses, upgrade the torch that the build uses.",
+            f"The torch that ran the build does not know {gpu}.",
+        )
+    setting = (
+        f'set TORCH_CUDA_ARCH_LIST to the newest arch that it and nvcc know, such as "{arch_before(gpu)}+PTX"'
+    )
+    if arch_before(gpu).partition(".")[0] == gpu[3:-1] and _torch_covers(gpu, failure) is not False:
+        return Advice(f"To keep your torch, {setting}. Or install a torch that knows {gpu}: {command}.")
+    return Advice(f"Install a torch that knows {gpu}: {command}. If your GPU is an older one, {setting}.")
+
+
+def _other_extension(extension: str, gpu: str | None, torch_covers: bool | None) -> Advice:
+    newer = "newer " if gpu and gpu_order(gpu) >= _HOPPER else ""
+    release = f"install a {newer}release that lists the GPU and suits your torch"
+    if extension == "xformers":
+        fix = f"Run `pip uninstall -y xformers`, so that torch's own attention is used. Or {release}."
+    elif extension == "flash-attn" and gpu and gpu_order(gpu) <= _TURING:
+        fix = 'FlashAttention 2 needs Ampere: uninstall it, or pass attn_implementation="sdpa".'
+    elif extension in _PREBUILT:
+        fix = f"For {extension}, {release}, or build it from source for {{arch}}."
+    else:
+        fix = f"Rebuild {extension} from its source: {_REBUILD}. Or {release}."
+    if not torch_covers:
+        fix += f" If {_TRY_TORCH} fails too, mend torch first; `gpumatrix check --gpu GPU` names a build."
+    return Advice(fix, f"The kernel that has no code for {gpu or 'this GPU'} is probably {extension}'s.")
+
+
+def _torch_covers(gpu: str, failure: Failure) -> bool | None:
+    """None unless every build that the log's torch may be gives the same answer."""
+    torch = failure.setup.packages.get(TORCH)
+    if torch is None:
+        # Every build runs on Turing. Only those for CUDA 10 lack Ampere, and no Python after 3.10 has one.
+        is_late = within(failure.setup.python or "", ">=3.11") or "TORCH_USE_CUDA_DSA" in failure.surroundings
+        newest = _HOPPER if is_late and not on_jetson(failure) else _TURING + 1
+        return _TURING <= gpu_order(gpu) < newest or None
+    if within(torch, "<1.7") and gpu_order(gpu) > _TURING and not failure.torch_is_unreleased:
+        return False
+    line = line_of(torch)
+    if on_jetson(failure):
+        return None
+    if line is None or failure.torch_is_unreleased:
+        return (gpu_order(gpu) >= _TURING and toolkit_knows(failure.torch_cuda or "0", gpu)) or None
+    builds = [local_label(torch)] if local_label(torch) else line.builds
+    answers = {has_code(public(torch), build, _target(gpu, failure)) for build in builds}
+    return answers.pop() if len(answers) == 1 else None
+
+
+def _target(gpu: str, failure: Failure) -> Target:
+    return Target(gpu, None, failure.setup.platform or LINUX)
+
+
+def _is_dropping(gpu: str | None, failure: Failure) -> bool:
+    """Some of these builds still list an old GPU, although their libraries have begun to leave it out."""
+    return toolkit_dropped("13.0", gpu or "") and numbers(failure.torch_cuda or "") >= _DROPS_OLD_GPUS
+
+
 def _may_be_torch(failure: Failure) -> bool:
-    if failure.framework and not _TORCH_COMPLAINS.search(failure.surroundings):
+    if failure.framework:
         return False
     is_bare_message = failure.line.lower().startswith("no kernel image")
-    if is_bare_message or TORCH in failure.setup.packages or _torch_is_at_fault(failure):
-        return True
-    return bool(_IN_TORCHS_WORDS.search(failure.surroundings))
-
-
-def _torch_is_at_fault(failure: Failure) -> bool:
-    return _NVRTC_COMPLAINS in failure.line or bool(_TORCH_COMPLAINS.search(failure.surroundings))
-
-
-def _build_that_is_dropping(gpu: str, failure: Failure) -> Advice | None:
-    """Some of these builds still list an old GPU, although their libraries have begun to leave it out."""
-    if not toolkit_dropped("13.0", gpu) or numbers(failure.torch_cuda or "") < _DROPS_OLD_GPUS:
-        return None
-    release = public(failure.setup.packages[TORCH])
-    setup = replace(failure.setup, packages={TORCH: f"{release}+cu126"})
-    command = command_for(dataclasses.replace(failure, setup=setup), f"=={release}")
-    if command is None:
-        return None
-    return Advice(
-        f"Builds for CUDA 12.8 and later are dropping {gpu}, so take the one for 12.6: {command}. If an "
-        "extension failed and not torch, rebuild it with TORCH_CUDA_ARCH_LIST set to {arch}."
+    return (
+        is_bare_message
+        or TORCH in failure.setup.packages
+        or bool(_IN_TORCHS_WORDS.search(failure.surroundings))
     )
-
-
-def _newer_than_torch(gpu: str, failure: Failure) -> Advice:
-    """The arch comes from the GPU or from TORCH_CUDA_ARCH_LIST, so the log does not establish the GPU."""
-    with_gpu = dataclasses.replace(failure, setup=replace(failure.setup, gpu=gpu))
-    command = install_torch(with_gpu, _releases_for(gpu, failure))
-    return Advice(
-        f"Install a torch that knows {gpu}: {command}. To keep yours, set TORCH_CUDA_ARCH_LIST to the newest "
-        f'arch that it and nvcc know, with PTX, such as "{arch_before(gpu)}+PTX".'
-    )
-
-
-def _torch_covers_gpu(failure: Failure) -> bool:
-    setup = failure.setup
-    torch = setup.packages.get(TORCH, "")
-    # Without its label, a torch may be any build.
-    if not (setup.gpu and setup.gpu != CPU and cuda_of(local_label(torch))):
-        return False
-    question = Question(Target(setup.gpu, None, setup.platform or LINUX), None, {TORCH: torch})
-    return check(question).status is Status.EXPECTED
-
-
-def _releases_for(gpu: str, failure: Failure) -> str:
-    """A torch that complains of a recent GPU is older than it, so the first to cover it is nearest."""
-    toolkit = first_toolkit(gpu)
-    # Code for an earlier GPU of the same major runs, but a compiler has to know the GPU itself.
-    compiles = _NVRTC_COMPLAINS in failure.line or _UNKNOWN_ARCH.search(failure.line)
-    if not (toolkit and _torch_is_at_fault(failure)) or (TORCH in failure.setup.packages and not compiles):
-        return ""
-    for version in load_catalog().versions(TORCH):
-        line = line_of(version)
-        if not (line and within(version, _STILL_IN_USE)):
-            continue
-        if compiles and numbers(cuda_of(line.default) or "") < numbers(toolkit):
-            continue
-        if build_for_gpu(version, gpu, failure.setup.platform or LINUX):
-            return f">={version}"
-    return ""
 
 
 def _extension(failure: Failure) -> str | None:
-    """The package with its own kernels in which the error arose, unless torch has complained of the GPU."""
-    if _TORCH_COMPLAINS.search(failure.surroundings):
-        return None
+    """The package with its own kernels in which the error arose."""
     for name in load_lists()["with_kernels"]:
         if name in failure.line.lower() or failure.packages[:1] == [name]:
             return distribution_of(name)

@@ -1,5 +1,6 @@
 """Commands that install torch and its companions. They come from `check`'s own search, so they pass it."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -16,9 +17,10 @@ from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS, Target
 from gpumatrix.model.verdict import ANY_DRIVER, Cause
-from gpumatrix.verdicts.drivers import paired_driver, toolkit_dropped
+from gpumatrix.verdicts.archs import cubin_runs
+from gpumatrix.verdicts.drivers import paired_driver, toolkit_dropped, toolkit_knows
 from gpumatrix.verdicts.requirements import required_torch
-from gpumatrix.verdicts.torch_builds import build_for_gpu, builds_of_torch, cuda_of, line_of
+from gpumatrix.verdicts.torch_builds import build_for_gpu, builds_of_torch, cuda_of, declared_archs, line_of
 from gpumatrix.verdicts.versions import (
     by_distance,
     installable,
@@ -38,6 +40,22 @@ _LIKELY_CUDA = "12.8"
 _ABOUT_THE_DRIVER = (Cause.DRIVER_TOO_OLD, Cause.GPU_NOT_VISIBLE)
 _DRIVERS_CUDA = re.compile(r"found version (\d\d?)0(\d)0\)")
 _RELEASES_TRIED = 3
+_OLD_GPU = "sm_61"
+_JETSONS = (32, 53, 62, 72, 87)
+# Where the log gives no torch, its wording or its Python still shows roughly how old the code is.
+_WORDING_OF_RELEASES = {
+    "2.11.0": re.compile(
+        r"compute capability \(CC\)|not compatible with devices with SM|PyTorch release that"
+    ),
+    "2.9.1": re.compile(r"Search for `cudaError"),
+    "2.8.0": re.compile(r"AcceleratorError|Minimum and Maximum cuda|PyTorch with a following"),
+    "1.12.1": re.compile(r"supports CUDA capabilities (?:sm_[3-7]\d ?)+(?:compute_37)?\."),
+    "1.7.1": re.compile(r"[/\\]THC(?:UNN)?[/\\]|THCudaCheck|cuda runtime error \(\d"),
+}
+_RELEASE_FOR_PYTHON = {"<3.8": "1.10.2", "<3.9": "2.0.1"}
+# It is the first for an RTX 50, and later ones removed much that applications still use.
+_USUAL_RELEASE = "2.7.1"
+_OLDEST_TABLED = "1.7"
 
 
 class _Wish(NamedTuple):
@@ -45,6 +63,7 @@ class _Wish(NamedTuple):
     python: str | None
     releases: str
     installed: str
+    near: str  # the release to stay close to, or "" for the newest
     beside: str
     gpu_is_guessed: bool
     needs_label: bool  # PyPI's own build will not do, as on Windows, where that has no CUDA
@@ -57,18 +76,71 @@ def drivers_cuda(failure: Failure) -> str | None:
     return f"{found[1]}.{found[2]}" if found else None
 
 
+def on_jetson(failure: Failure) -> bool:
+    return failure.setup.jetson or failure.capability in _JETSONS
+
+
+def likely_release(failure: Failure) -> str:
+    """The installed release, or else a guess at one that suits the application."""
+    if installed := failure.setup.packages.get(TORCH):
+        return public(installed)
+    for release, wording in _WORDING_OF_RELEASES.items():
+        if wording.search(failure.surroundings):
+            return release
+    for pythons, release in _RELEASE_FOR_PYTHON.items():
+        if within(failure.setup.python or "", pythons):
+            return release
+    return _USUAL_RELEASE
+
+
 def install_torch(failure: Failure, releases: str = "") -> str:
     """Words that complete "run ...", for a torch in this range that suits the machine."""
     setup = failure.setup
     if setup.amd:
         return f'`uv pip install --torch-backend auto "torch{releases}" torchvision torchaudio` (for ROCm)'
-    command = _oldest_in(failure, releases) or command_for(failure, releases)
-    if command:
-        return command
+    if on_jetson(failure):
+        return "the installation of torch that NVIDIA gives for your JetPack"
+    installed = public(setup.packages.get(TORCH, ""))
+    if (
+        within(installed, f"<{_OLDEST_TABLED}")
+        and within(installed, releases)
+        and (failure.capability or 0) < 80
+    ):
+        return f'the command for torch {installed} with CUDA on PyTorch\'s page "Previous PyTorch Versions"'
+    if command := _oldest_in(failure, releases) or command_for(failure, releases):
+        if installed or releases:
+            return command
+        return _with_note(command, "if the application pins another torch, take that one's CUDA build")
     command = f'`{any_cuda_build(failure)} "torch{releases}" torchvision torchaudio`'
     if releases and setup.gpu not in (None, CPU) and command_for(failure):
         return f"{command} (but no such torch is known to run on {setup.gpu}, so prefer another cure)"
     return command
+
+
+def install_beside_torch(failure: Failure, package: str) -> str:
+    """Words that complete "run ...", for the package's release that goes with the installed torch."""
+    if TORCH in failure.setup.packages and (command := command_for(failure, beside=package)):
+        return command
+    return (
+        f"`uv pip install --torch-backend cuXYZ --reinstall-package {package} {package} torch==VERSION` "
+        '(`python -c "import torch; print(torch.__version__)"` prints VERSION+cuXYZ)'
+    )
+
+
+def command_for_build(failure: Failure, torch: str, gpu: str) -> str | None:
+    """The command for one build, such as 2.8.0+cu126, or for another if the driver needs that."""
+    setup = replace(failure.setup, packages={TORCH: torch})
+    return command_for(dataclasses.replace(failure, setup=setup), f"=={public(torch)}", gpu=gpu)
+
+
+def for_old_gpu(failure: Failure, gpu: str | None) -> str | None:
+    """Builds for CUDA 12.6 are the last to cover a GPU before Turing, and no release before 2.7 lacks one."""
+    release = max(likely_release(failure), _USUAL_RELEASE, key=numbers)
+    return command_for_build(failure, f"{release}+cu126", gpu or _OLD_GPU)
+
+
+def _with_note(command: str, note: str) -> str:
+    return f"{command[:-1]}; {note})" if command.endswith(")") else f"{command} ({note})"
 
 
 def any_cuda_build(failure: Failure) -> str:
@@ -116,11 +188,12 @@ def command_for(failure: Failure, releases: str = "", beside: str = "", gpu: str
     assumed_driver = paired_driver(assumed_cuda) if platform != LINUX_ARM else None
     # pip takes an installed 2.8.0+cpu for the 2.8.0 that it is asked for, and changes nothing.
     needs_label = setup.may_be_windows or local_label(installed) == CPU
+    # A range with an upper end is a step back, which should be as short as it can.
+    near = installed or ("" if beside or "<" in releases else likely_release(failure))
     for candidate in [gpu] if gpu else _LIKELY_GPUS:
         target = Target(candidate, driver or assumed_driver, platform)
-        wish = _Wish(
-            target, setup.python, releases, installed, beside, not gpu, needs_label, candidate == setup.gpu
-        )
+        is_logged = candidate == setup.gpu
+        wish = _Wish(target, setup.python, releases, installed, near, beside, not gpu, needs_label, is_logged)
         suggestion = _search(wish)
         if suggestion and (gpu or not suggestion.needs_other_driver):
             if setup.may_be_windows:
@@ -161,9 +234,12 @@ def _described(suggestion: Suggestion, python: str | None, says_driver: bool) ->
 @lru_cache(maxsize=64)
 def _search(wish: _Wish) -> Suggestion | None:
     catalog = load_catalog()
-    target, python, releases, installed, beside, is_guess, *_ = wish
-    # With the GPU only guessed, the user's own build is the better evidence of what suits it.
-    if is_guess and cuda_of(local_label(installed)) and target.gpu == _LIKELY_GPUS[0]:
+    target, python, releases, installed, near, beside, is_guess, *_ = wish
+    # A GPU that is only guessed is no reason to leave the user's own build or release.
+    would_move = cuda_of(local_label(installed)) or (
+        near and not build_for_gpu(near, target.gpu, target.platform)
+    )
+    if is_guess and target.gpu == _LIKELY_GPUS[0] and would_move:
         return None
     fallback = None
     for tried, torch in enumerate(_candidates(wish)):
@@ -196,9 +272,9 @@ def _keeps(suggestion: Suggestion, releases: str, beside: str) -> bool:
 
 
 def _candidates(wish: _Wish) -> Iterator[str]:
-    """Builds that may suit the GPU and the driver: nearest to the installed release first, or else newest."""
+    """Builds that may suit the GPU and the driver: the nearest release first, or else the newest."""
     catalog = load_catalog()
-    target, python, releases, installed, *_ = wish
+    target, python, releases, installed, near, *_ = wish
     versions = [
         wheel.version for wheel in installable(catalog, TORCH, python) if within(wheel.version, releases)
     ]
@@ -206,22 +282,37 @@ def _candidates(wish: _Wish) -> Iterator[str]:
         # Where no torch for this Python covers the GPU, the Python has to change.
         versions = [each for each in versions if build_for_gpu(each, target.gpu, target.platform)]
     versions = versions or [each for each in reversed(catalog.versions(TORCH)) if within(each, releases)]
-    if installed:
-        versions = by_distance(versions, installed)
+    if near:
+        versions = by_distance(versions, near)
     others = []
     for version in versions:
         line = line_of(version)
         if line is None or not build_for_gpu(version, target.gpu, target.platform):
             continue
-        for build in builds_of_torch(version, target, local_label(installed)):
+        builds = list(builds_of_torch(version, target, local_label(installed)))
+        if not installed:
+            # Where no build is to be kept, one whose libraries know the GPU comes before PyPI's.
+            builds.sort(
+                key=lambda each: not toolkit_knows(cuda_of(local_label(labelled(each))) or "", target.gpu)
+            )
+        for build in builds:
             if wish.needs_label and not local_label(build):
                 build = f"{build}+{line.default}"
             cuda = cuda_of(local_label(build) or line.default) or ""
-            if _suits(cuda, target):
+            if (
+                _suits(cuda, target)
+                and has_code(version, local_label(build) or line.default, target) is not False
+            ):
                 yield build
                 break
             others.append(build)
     yield from others
+
+
+def has_code(release: str, backend: str, target: Target) -> bool | None:
+    """Whether the build is declared to hold cubins for the GPU. None if nothing is declared."""
+    shape = declared_archs(release, backend, target.platform)
+    return any(cubin_runs(arch, target.gpu) for arch in shape.sass) if shape else None
 
 
 def _suits(cuda: str, target: Target) -> bool:

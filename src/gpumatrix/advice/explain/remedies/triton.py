@@ -4,9 +4,22 @@ from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.requirements import needs
-from gpumatrix.verdicts.versions import minor_release, numbers, release_of
+from gpumatrix.verdicts.versions import minor_release, numbers, release_of, within
 
-_EXAMPLES = ("2.1.2", "2.2.2", "2.3.1", "2.4.1", "2.5.1", "2.6.0", "2.7.1", "2.8.0", "2.9.1", "2.10.0")
+_EXAMPLES = (
+    "2.0.1",
+    "2.1.2",
+    "2.2.2",
+    "2.3.1",
+    "2.4.1",
+    "2.5.1",
+    "2.6.0",
+    "2.7.1",
+    "2.8.0",
+    "2.9.1",
+    "2.10.0",
+    "2.11.0",
+)
 # The oldest triton-windows on the index. It also serves torch 2.4, which pins triton 3.0.
 FIRST_ON_WINDOWS = "3.1"
 
@@ -21,6 +34,9 @@ def install_triton(failure: Failure) -> str:
             "build brings a triton of its own"
         )
     series = _series_for(failure.setup.packages.get(TORCH, ""))
+    if within(failure.setup.packages.get(TORCH, ""), "<2"):
+        series = "2.0"
+        notes.append("torch 1.x pins no triton, and this is the nearest")
     if series and failure.on_windows and numbers(series) < numbers(FIRST_ON_WINDOWS):
         if numbers(series) < (3,):
             notes.append("it needs torch 2.4 or later, so upgrade torch first")
