@@ -27,6 +27,7 @@ def answer(log):
         (CPU_BUILD + "torch 1.12.1+cpu", "1.12.1+cu116"),
         (CPU_BUILD + "torch 2.2.2+cpu", "2.2.2+cu121"),
         (NO_CODE + "RTX 5080", "2.7.1+cu128"),
+        (NO_CODE + "GTX 1060\nYour installed torch==2.12.0+cu130 does not include kernels", "2.12.0+cu126"),
         (NO_CODE + "RTX 3090, torch 1.10.0+cu102", "1.10.0+cu113"),
         (NO_CODE + "torch 2.9.0+cu128", "2.9.0+cu126"),
         (NO_CODE.replace("RuntimeError", "torch.AcceleratorError") + "GTX 1080", "2.8.0+cu126"),

@@ -42,7 +42,7 @@ _REPORTED_PACKAGES = [
     re.compile(rf"^[-*] ({_NAMES})[ \t]{{2,80}}+{_VERSION}\s{{0,4}}$"),
     re.compile(rf"^(?:\[pip3?\] |\+ )?({_NAMES})(?:==|[ \t]{{1,80}}+){_VERSION}(?:$|\s{{2}}|\s[/\\#])"),
     re.compile(rf"requirement already satisfied: ({_NAMES})(?![\w-]).{{0,400}} \({_VERSION}\)$"),
-    re.compile(rf"(?:but you have|wrong version:) ({_NAMES}) {_VERSION}"),
+    re.compile(rf"(?:but you have|wrong version:|your installed) ({_NAMES})(?: |==){_VERSION}"),
     re.compile(rf"(pytorch) \S{{1,40}} with cuda \w{{1,6}} \(you have {_VERSION}"),
     re.compile(rf"{_NAMED} \S{{1,40}} yours is {_VERSION}"),
     re.compile(rf"the (pytorch) version \({_VERSION}\) is not compatible"),
