@@ -126,6 +126,6 @@ def test_a_resume_that_skips_too_far_and_exits_cleanly_is_not_put_down_to_the_st
         "model saved.\n"
     )
     assert explanation.findings[0].cause == "unknown"
-    assert "nothing in it points at the GPU stack" in explanation.findings[0].message
+    assert "holds no error that gpumatrix knows" in explanation.findings[0].message
     assert {finding.severity for finding in explanation.findings} == {"note"}
     assert explanation.suggestion is None
