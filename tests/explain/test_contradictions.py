@@ -123,7 +123,7 @@ def test_a_missing_symbol_has_two_causes_unless_the_log_shows_wsl():
 @pytest.mark.parametrize("versions", ["7102 (compatibility version 7100)", "7.1.2"])
 def test_cudnn_7_is_not_sought_in_wheels(versions):
     fix = first(f"Loaded runtime CuDNN library: {versions} but source was compiled with: 7.4.1.").fix
-    assert "cudnn=7.4" in fix
+    assert "cuDNN 7.4 or a later 7.x" in fix
     assert "pip" not in fix
     assert "unset" not in fix
 

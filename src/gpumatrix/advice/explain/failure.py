@@ -58,7 +58,8 @@ _FRAMEWORKS = {
 # Java, .NET, Rust and Node, a frozen program, and the dynamic loader starting an executable.
 _NO_PYTHON_TO_CHANGE = re.compile(
     r"ai\.onnxruntime|java\.lang\.|Microsoft\.ML\.|DllNotFoundException|panicked at|node_modules"
-    r"|\[ErrorCode:\w|Failed to execute script|^(?!\S*python)\S+: error while loading shared libraries",
+    r"|\[ErrorCode:\w|Failed to execute script|execution cannot proceed|missing from your computer"
+    r"|^(?!\S*python)\S+: error while loading shared libraries",
     re.M,
 )
 # TensorFlow had this folder up to 2.10, and NVIDIA's wheels begin with CUDA 11 and cuDNN 8.

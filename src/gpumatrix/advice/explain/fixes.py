@@ -66,7 +66,8 @@ _REMEDIES: dict[Cause, tuple[Remedy, ...]] = {
     ),
     Cause.LIBRARY_MISMATCH: (
         mismatches.old_jit_linker,
-        mismatches.old_cudnn,
+        mismatches.other_cudnn,
+        mismatches.symbol_not_in_library,
         tensorflow.libraries_of_release,
     ),
     Cause.ABI_MISMATCH: (companions.companion_out_of_step, extensions.built_for_other_torch),

@@ -10,8 +10,9 @@ from gpumatrix.verdicts.versions import numbers, public, within
 _FIRST_WITH_PLUGIN = "0.4.26"
 # The index has deleted almost every jaxlib before this one.
 _FIRST_ON_THE_INDEX = "0.4.18"
+_FIRST_WITH_SHARED_NUMBERS = (0, 3)
 _VERSION = r"(\d+\.\d+\.\d+)"
-_JAXLIB_TOO_NEW = re.compile(rf"jaxlib version \S+ is newer than .*jax version {_VERSION}")
+_JAXLIB_TOO_NEW = re.compile(rf"jaxlib version {_VERSION}\S* is newer than .*jax version {_VERSION}")
 _JAXLIB_TOO_OLD = re.compile(rf"jaxlib is version {_VERSION}.* requires version >= {_VERSION}")
 _IN_JAXLIB = re.compile(r"(?:module|from|named) 'jaxlib[.']")
 
@@ -26,6 +27,9 @@ def install_jax(failure: Failure, releases: str = "") -> str:
         )
     releases = releases or f"=={installed}"
     both = f'`pip install "jax{releases}" "jaxlib{releases}"`'
+    if releases.startswith("=="):
+        # Some releases of jax have no jaxlib of their own, and use the one before.
+        both = f'`pip install "jax{releases}" -U "jaxlib<={releases[2:]}"`'
     bound = re.search(r"(<=?|==)([\d.]+\d)", releases)
     if bound and numbers(bound[2]) <= numbers(_FIRST_ON_THE_INDEX):
         return f"{both} (add JAX's own index with -f, since the default one lacks most jaxlibs that old)"
@@ -42,16 +46,21 @@ def install_jax(failure: Failure, releases: str = "") -> str:
 def jax_parts_differ(failure: Failure) -> Advice | None:
     message = "jax and jaxlib are from different releases."
     if too_new := _JAXLIB_TOO_NEW.search(failure.message):
-        command = install_jax(failure, f"=={too_new[1]}")
-        return Advice(f"Keep jax, which something has pinned, and bring jaxlib to it: {command}.", message)
+        jaxlib, jax = too_new.groups()
+        return Advice(
+            f"If your code needs jax {jax}, bring jaxlib to it: {install_jax(failure, f'=={jax}')}. "
+            f"Otherwise raise jax: `pip install jax=={jaxlib}`.",
+            message,
+        )
     if too_old := _JAXLIB_TOO_OLD.search(failure.message):
         # jax asks for a jaxlib of its own release or just before, so this moves jax the least.
         release = public(failure.setup.packages.get("jax", too_old[2]))
-        return Advice(
-            f"Install the two as a pair: {install_jax(failure, f'=={release}')}. If the code was written "
-            f"for jaxlib {too_old[1]}, install jax=={too_old[1]} instead.",
-            message,
-        )
+        fix = f"Install the two as a pair: {install_jax(failure, f'=={release}')}."
+        if numbers(too_old[1]) >= _FIRST_WITH_SHARED_NUMBERS:
+            fix += f" If the code was written for jaxlib {too_old[1]}, install jax=={too_old[1]} instead."
+        else:
+            fix += f" To keep jaxlib {too_old[1]}, install the jax that came out with it, a 0.2 or older."
+        return Advice(fix, message)
     if not _IN_JAXLIB.search(failure.line):
         return None
     if "jax_plugins" in failure.surroundings:
@@ -68,4 +77,6 @@ def jax_parts_differ(failure: Failure) -> Advice | None:
     fix = f"Compare the versions in `pip show jax jaxlib`. If they differ, run {install_jax(failure)}."
     if failure.package not in (None, "jax", "jaxlib"):
         fix += f" If they agree, install both as they were when {failure.package} came out, or upgrade that."
+    elif failure.package is None:
+        fix += " If they agree, upgrade the code that uses this name, or install an older pair."
     return Advice(fix, "The installed jaxlib is not the release that this code was written for.")

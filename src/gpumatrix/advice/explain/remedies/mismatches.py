@@ -4,46 +4,122 @@ import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.libraries import USUAL_CUDA, holders_of
+from gpumatrix.advice.explain.remedies.toolkits import library_path, likely_major
+from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.nvidia import is_nvidia
-from gpumatrix.verdicts.versions import numbers
 
-_TWO_CUDNNS = re.compile(r"runtime CuDNN library: (\d+\.\d+)\S* but source was compiled with: ([89]\.\d+)")
-# Up to 7.3 or so, TensorFlow wrote 7.0.3 as 7003.
-_TWO_EARLY_CUDNNS = re.compile(
-    r"runtime CuDNN library: (\d)\.?(\d).{0,50}? but source was compiled with:? ([4-7])\.?(\d)"
+# A cuDNN is written as 8.6.0, (8, 6, 0), 8600 or, from 9 on, 90100.
+_CUDNN = r"\(?(\d(?:\.|, )\d+|\d{4,5})"
+_LOADED_FIRST = re.compile(rf"runtime CuDNN library: {_CUDNN}.{{0,50}}? was compiled with:? {_CUDNN}")
+_WANTED_FIRST = re.compile(
+    rf"(?:compiled +against|compiled with CUDNN|linked against cuDNN) {_CUDNN}.{{0,8}}"
+    rf" but [A-Za-z ]{{1,40}}{_CUDNN}"
 )
 _SYMBOL_VERSION = re.compile(r"__nvJitLink\w+?_(\d+)_(\d+)")
+_LACKS_SYMBOL = re.compile(
+    r"([\w./+-]{1,300}\.so(?:\.\d+){0,3}) ?: ?(?:undefined symbol:|symbol) "
+    r"(?:_ZN\d+|__)?(cu[a-z]+|nccl|nv[a-z]+)?"
+)
+_NVIDIAS_FILE = re.compile(r"lib(?:cudnn|cublas|cusparse|cusolver|cufft)[^/]*$")
+# Only these characters are taken, because the path goes into commands.
+_PLAIN_PATH = re.compile(r"/[\w./+-]+")
 
 
-def old_cudnn(failure: Failure) -> Advice | None:
-    if early := _TWO_EARLY_CUDNNS.search(failure.message):
-        loaded, wanted = f"{early[1]}.{early[2]}", f"{early[3]}.{early[4]}"
-        return Advice(
-            f"Replace it with cuDNN {wanted} for your CUDA, from NVIDIA's archive or with `conda install "
-            f"cudnn={wanted}`, and keep no other on the library path. Or install a release of the framework "
-            f"that was built for cuDNN {loaded}.",
-            f"cuDNN {loaded} was loaded, and the framework was built for {wanted}, which no wheel holds.",
-        )
-    match = _TWO_CUDNNS.search(failure.message)
-    if match is None:
-        return None
-    loaded, wanted = match.groups()
-    major = numbers(wanted)[0]
-    # cuDNN 8.6 and older were made for CUDA 11 only.
-    cuda = (failure.torch_cuda or "").partition(".")[0] or ("11" if numbers(wanted) < (8, 8) else USUAL_CUDA)
-    if any("cuda13" in name for name in failure.setup.packages):
-        cuda = "13"
-    requirement = f"nvidia-cudnn-cu{cuda}>={wanted},<{major + 1}"
-    site = failure.setup.site_packages or "SITE_PACKAGES"
-    if failure.on_windows:
-        put_first = f"put {site}\\nvidia\\cudnn\\bin first on PATH"
+def _cudnn(text: str) -> tuple[int, int]:
+    if not text.isdigit():
+        major, minor = re.split(r"\.|, ", text)
+        return int(major), int(minor)
+    return int(text[0]), int(text[1:-2])
+
+
+def other_cudnn(failure: Failure) -> Advice | None:
+    if found := _LOADED_FIRST.search(failure.message):
+        loaded_text, wanted_text = found.groups()
+    elif found := _WANTED_FIRST.search(failure.message):
+        wanted_text, loaded_text = found.groups()
     else:
-        put_first = f'`export LD_LIBRARY_PATH="{site}/nvidia/cudnn/lib:$LD_LIBRARY_PATH"`'
-    return Advice(
-        f'Run `pip install "{requirement}"`, and {put_first}. '
-        "Another framework in the environment may have pinned the older one.",
-        f"cuDNN {loaded} was loaded, and the framework was built for {wanted}.",
-    )
+        return None
+    loaded, wanted = _cudnn(loaded_text), _cudnn(wanted_text)
+    if loaded == wanted:
+        return None
+    have, want = ("{}.{}".format(*each) for each in (loaded, wanted))
+    # Early releases take only their own minor, and later ones any higher minor too.
+    is_exact = wanted < (8, 0) and (wanted_text.isdigit() or wanted < loaded < (wanted[0] + 1,))
+    if is_exact or wanted < (7, 0):
+        fix = (
+            f"Replace it with cuDNN {want} for your CUDA, from where the other came (NVIDIA's archive or "
+            f"conda), or move to a release of the framework for cuDNN {have}. Check too that the intended "
+            "environment is active."
+        )
+    else:
+        fix = _later_cudnn(wanted, failure)
+    if "PyTorch" in failure.message:
+        fix = f"torch brings its own cuDNN, so first {_unset(failure)}. If it stays: {fix}"
+    elif loaded[0] > wanted[0] and not is_exact:
+        fix += f" If another package needs cuDNN {loaded[0]}, upgrade the framework instead."
+    return Advice(fix, f"cuDNN {have} was loaded, and the framework was built for {want}.")
+
+
+def _unset(failure: Failure) -> str:
+    return "take any other off PATH" if failure.on_windows else "run `unset LD_LIBRARY_PATH`"
+
+
+def _later_cudnn(wanted: tuple[int, int], failure: Failure) -> str:
+    major = wanted[0]
+    releases = f">={major}.{wanted[1]},<{major + 1}"
+    lead = f"Install cuDNN {major}.{wanted[1]} or a later {major}.x"
+    # conda-forge begins at 7.6, and its later 8.x would bring CUDA 12 to a framework for CUDA 11.
+    pin = "={}.{}".format(*max(wanted, (7, 6))) if wanted < (8, 5) else releases
+    conda = f'`conda install -c conda-forge "cudnn{pin}"`'
+    if major < 8 or failure.uses_system_cuda or failure.framework in ("tensorrt", "paddle"):
+        return (
+            f"{lead} for your CUDA in place of the loaded one: with NVIDIA's package or archive, or under "
+            f"conda with {conda}. Leave no other on {library_path(failure)}."
+        )
+    cuda = "13" if "cuda13" in failure.surroundings else likely_major(failure)
+    if cuda not in ("11", "12", "13") or (cuda == "13" and major == 8):
+        # cuDNN 8.6 and older were made for CUDA 11 only.
+        cuda = "11" if wanted < (8, 8) else USUAL_CUDA
+    if failure.on_windows:
+        put_first = "put {site}\\nvidia\\cudnn\\bin first on PATH"
+    else:
+        put_first = '`export LD_LIBRARY_PATH="{site}/nvidia/cudnn/lib:$LD_LIBRARY_PATH"`'
+    fix = f'{lead}: `pip install "nvidia-cudnn-cu{cuda}{releases}"`, and {put_first}.'
+    if failure.setup.conda:
+        return f"{fix} If `conda list cudnn` shows the loaded one, use {conda} instead."
+    return f"{fix} If the loaded one came from NVIDIA's installer, updating that does too."
+
+
+def symbol_not_in_library(failure: Failure) -> Advice | None:
+    """The file that asks for the symbol shows whether to rebuild it or to change what is loaded beside it."""
+    found = _LACKS_SYMBOL.search(failure.message)
+    if found is None:
+        return None
+    path = found[1]
+    name = path.rpartition("/")[2]
+    ldd = f"`ldd {path}`" if _PLAIN_PATH.fullmatch(path) else "`ldd` on it"
+    if _NVIDIAS_FILE.search(path):
+        if "-packages/" in path and _PLAIN_PATH.fullmatch(path):
+            first = f'Run `export LD_LIBRARY_PATH="{path.rpartition("/")[0]}:$LD_LIBRARY_PATH"`, or unset it.'
+        else:
+            first = (
+                "If the framework brings its own libraries, as torch does, run `unset LD_LIBRARY_PATH`. "
+                "Otherwise put the folder of one complete copy first on it."
+            )
+        return Advice(
+            f"{first} If it stays, remove all copies of that library but one (the system's, conda's, pip's); "
+            f"{ldd} shows where its parts come from.",
+            f"{name} was loaded beside another part of CUDA or cuDNN that is from another release.",
+        )
+    if found[2] and f"/{TORCH}/lib/" not in path:
+        return Advice(
+            f"{ldd} shows which CUDA libraries are loaded. If one is a stray or older copy, put the right "
+            f"one first on LD_LIBRARY_PATH. Otherwise compile {name} again from a clean build folder with "
+            f"those libraries, or install its package's build for them.",
+            f"{name} needs a function that the loaded CUDA libraries lack, most often because it was built "
+            "with another release of them.",
+        )
+    return None
 
 
 def old_jit_linker(failure: Failure) -> Advice | None:
@@ -53,10 +129,16 @@ def old_jit_linker(failure: Failure) -> Advice | None:
     if not (match and holders and is_nvidia(holders[0].distribution)):
         return None
     site = failure.setup.site_packages or "SITE_PACKAGES"
+    message = f"A libnvJitLink older than {match[1]}.{match[2]} was loaded"
+    if failure.setup.conda and "libcusparse" in failure.line and "nvidia/cusparse" not in failure.line:
+        return Advice(
+            f"Run `unset LD_LIBRARY_PATH`. If it stays, `conda install -c conda-forge "
+            f'"libnvjitlink>={match[1]}.{match[2]},<{int(match[1]) + 1}"`.',
+            f"{message} beside a later cuSPARSE.",
+        )
     return Advice(
         f"Run `unset LD_LIBRARY_PATH`, or put the wheel's copy first: `export LD_LIBRARY_PATH=\"{site}/"
         f'{holders[0].folder}:$LD_LIBRARY_PATH"`. If that copy is the old one, '
         f'`pip install "{holders[0].distribution}>={match[1]}.{match[2]}"`.',
-        f"A libnvJitLink older than {match[1]}.{match[2]} was loaded, most often the system's in place of "
-        f"the wheel's.",
+        f"{message}, most often the system's in place of the wheel's.",
     )

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.stacks import install_torch
-from gpumatrix.advice.explain.remedies.toolkits import machine_rules_out
+from gpumatrix.advice.explain.remedies.toolkits import library_path, machine_rules_out, machines_cuda
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import toolkit_dropped
@@ -18,19 +18,16 @@ CUDNN_9_BEFORE_TURING = ">=9,<9.11"
 _CUDA_PROVIDER = re.compile(r"CUDAExecutionProvider|onnxruntime_providers_cuda|CUDA_PATH is set")
 # PyPI's releases of onnxruntime-gpu, by the majors of CUDA and cuDNN that they need.
 _RELEASES_FOR = {(11, 8): "<1.19", (12, 9): ">=1.19,<1.27", (13, 9): ">=1.27"}
+_REQUIRES = re.compile(r"Require cuDNN \S+ and CUDA (1\d)")
 # From 1.21, extras bring the libraries and preload_dlls finds them.
-_FOR_CUDA = {
-    "11": '`pip install "onnxruntime-gpu<1.19"` needs all of CUDA 11.8 and cuDNN 8 on the library path.',
-    "12": '`pip install "onnxruntime-gpu[cuda,cudnn]>=1.21,<1.27"` brings every library; then call '
-    "onnxruntime.preload_dlls() before the first session. Importing a torch from 2.4 for CUDA 12 first "
-    "loads them too.",
-    "13": '`pip install "onnxruntime-gpu[cuda,cudnn]>=1.27"` is the build, with preload_dlls() too.',
-}
+_WITH_EXTRAS = {"12": ">=1.21,<1.27", "13": ">=1.27"}
+_FIRST_PYTHON_WITH_EXTRAS = (3, 10)
+_FIRST_PYTHON_WITH_CUDA_12 = (3, 8)
 
 
 def cudnn_of_torch(failure: Failure) -> int | None:
     torch = failure.setup.packages.get(TORCH)
-    if not (torch and failure.torch_cuda):
+    if not torch or numbers(failure.torch_cuda or "") < (11,):
         return None
     return 9 if within(torch, TORCH_WITH_CUDNN_9) else 8
 
@@ -39,18 +36,51 @@ def provider_lacks_cuda(cuda: str, failure: Failure) -> str:
     """The fix where the provider is built for this major of CUDA, and does not find it."""
     if beside_torch := _beside_torch(failure):
         return beside_torch
-    # Most machines have CUDA 12, or can run it.
-    majors = [each for each in ("12", "11" if cuda == "11" else "13") if not machine_rules_out(each, failure)]
-    fix = " ".join(f"For CUDA {major}, {_FOR_CUDA[major]}" for major in majors or ["11"])
-    if "12" in majors and toolkit_dropped("13.0", failure.setup.gpu or ""):
-        fix = fix.replace('<1.27"', f'<1.27" "nvidia-cudnn-cu12{CUDNN_9_BEFORE_TURING}"')
-    return fix
+    has = machines_cuda(failure).partition(".")[0]
+    # The machine's own CUDA comes first. Most of the others can run CUDA 12, whose wheels bring everything.
+    majors = []
+    for major in dict.fromkeys([has, "12", cuda]):
+        if major in ("11", "12", "13") and not machine_rules_out(major, failure):
+            majors.append(major)
+    if numbers(failure.setup.python or "3.99") < _FIRST_PYTHON_WITH_CUDA_12 or not majors:
+        majors = ["11"]
+    return " ".join(_for_cuda(major, major == cuda, failure) for major in majors[:2])
+
+
+def _for_cuda(major: str, is_built_for_it: bool, failure: Failure) -> str:
+    path = library_path(failure)
+    if major == "11" and is_built_for_it:
+        return f"To keep this release, put CUDA 11 and cuDNN 8 on {path}, after installing what is absent."
+    if major == "11":
+        return f'For CUDA 11, run `pip install "onnxruntime-gpu<1.19" "numpy<2"`, with cuDNN 8 on {path}.'
+    if major == "12" and numbers(failure.setup.python or "3.99") < _FIRST_PYTHON_WITH_EXTRAS:
+        upgrade = "" if is_built_for_it else 'run `pip install -U "onnxruntime-gpu>=1.19"`, and '
+        return f"For CUDA 12, {upgrade}put it and cuDNN 9 on {path}, or import a torch from 2.4 for it first."
+    requirements = f'"onnxruntime-gpu[cuda,cudnn]{_WITH_EXTRAS[major]}"'
+    if major == "12" and toolkit_dropped("13.0", failure.setup.gpu or ""):
+        requirements += f' "nvidia-cudnn-cu12{CUDNN_9_BEFORE_TURING}"'
+    return (
+        f"For CUDA {major}, run `pip install {requirements}`, which brings every library, and call "
+        "onnxruntime.preload_dlls() before the first session."
+    )
 
 
 def provider_not_loaded(failure: Failure) -> Advice | None:
-    """ONNX Runtime does not say which library it lacks, but torch's build shows which are there."""
-    fix = _beside_torch(failure) if _CUDA_PROVIDER.search(failure.message) else None
+    """ONNX Runtime does not say which library it lacks, but its release or torch's build shows the set."""
+    if not _CUDA_PROVIDER.search(failure.message):
+        return None
+    cuda = _cuda_of_provider(failure)
+    fix = provider_lacks_cuda(cuda, failure) if cuda else _beside_torch(failure)
     return Advice(fix, cause=Cause.LIBRARY_MISSING) if fix else None
+
+
+def _cuda_of_provider(failure: Failure) -> str | None:
+    if required := _REQUIRES.search(failure.surroundings):
+        return required[1]
+    for (cuda, _), releases in _RELEASES_FOR.items():
+        if within(failure.setup.packages.get("onnxruntime-gpu", ""), releases):
+            return str(cuda)
+    return None
 
 
 def _beside_torch(failure: Failure) -> str | None:
@@ -60,8 +90,9 @@ def _beside_torch(failure: Failure) -> str | None:
     torch, cuda = failure.setup.packages[TORCH], numbers(failure.torch_cuda or "")[0]
     if releases := _RELEASES_FOR.get((cuda, cudnn)):
         return (
-            f'Beside torch {torch}, run `pip install "onnxruntime-gpu{releases}"`, and import torch before '
-            f"onnxruntime, which then uses torch's CUDA {cuda} and cuDNN {cudnn}."
+            f"Import torch before onnxruntime, which then uses the CUDA {cuda} and cuDNN {cudnn} of torch "
+            f'{torch}. That takes `pip install "onnxruntime-gpu{releases}"`, and no plain onnxruntime beside '
+            f"it."
         )
     return (
         f"torch {torch} brings CUDA {cuda} and cuDNN {cudnn}, and onnxruntime-gpu 1.19 to 1.26 need CUDA "

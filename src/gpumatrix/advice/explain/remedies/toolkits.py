@@ -1,22 +1,30 @@
-"""Which CUDA can work on a machine, and the toolkits that are older than NVIDIA's wheels."""
+"""Which CUDA a machine has or can run, and how a program gets a library from NVIDIA's installers."""
 
 import re
 
-from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.model.verdict import Cause
+from gpumatrix.advice.explain.failure import Failure
+from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.drivers import first_toolkit, runtime_floor, toolkit_dropped
 from gpumatrix.verdicts.versions import numbers
 
-_OLD_CUDNN = re.compile(r"libcudnn\.so\.([5-7])|cudnn64_([5-7])\.dll")
-_OLD_CUDA = re.compile(
-    r"lib(?:cudart|cublas|cusparse|cusolver|cufft|curand|nvrtc|npp\w*|cupti)\.so\.(\d+)\.(\d)"
-    r"|(?:cudart|cublas|cusparse|cusolver|cufft|curand)64_([7-9]|10)(\d)\.dll"
+_CUDA_OF_CONDA = re.compile(r"(?:pytorch-cuda|cudatoolkit)(?:==?| +)(\d\d?\.\d)")
+# These load CUDA's libraries for themselves. Most other compiled packages are extensions of torch.
+_NO_EXTENSIONS = (
+    TORCH,
+    "tensorflow",
+    "mxnet",
+    "caffe",
+    "theano",
+    "pycuda",
+    "opencv-python",
+    "faiss-gpu",
+    "bitsandbytes",
+    "xgboost",
+    "cudf",
+    "cuml",
+    "ctranslate2",
+    "onnxruntime-gpu",
 )
-# CUDA 10.1 and 10.2 give these libraries the same name.
-_OF_CUDA_10 = re.compile(r"lib(?:cublas|cublasLt|cusparse)\.so\.10|cublas(?:Lt)?64_10\.dll")
-_FIRST_ON_CONDA_FORGE = (9, 2)
-# The cuDNN that TensorFlow's releases for each CUDA need: https://www.tensorflow.org/install/source
-_CUDNN_OF_TENSORFLOW = {"8.0": "6", "9.0": "7", "10.0": "7", "10.1": "7.6"}
 # Turing and older run the PTX of an earlier CUDA well enough, and later GPUs do not.
 _FIRST_TO_NEED_ITS_OWN_CUDA = 80
 
@@ -42,40 +50,42 @@ def machine_rules_out(cuda: str, failure: Failure) -> str | None:
     return None
 
 
-def from_old_toolkit(file: str, asker: str | None, failure: Failure) -> Advice | None:
-    package = asker or "the package that failed"
-    if cudnn := _OLD_CUDNN.fullmatch(file):
-        cuda, part = None, f"cuDNN {cudnn[1] or cudnn[2]}"
-    elif _OF_CUDA_10.fullmatch(file):
-        cuda, part = "10.1" if failure.framework == "tensorflow" else "10.2", "CUDA 10.1 or 10.2"
-    elif found := _OLD_CUDA.fullmatch(file):
-        cuda = ".".join(filter(None, found.groups()))
-        part = f"CUDA {cuda}"
-    else:
-        return None
-    message = f"{asker or 'A package'} was built for {part} and needs its {file}, which no wheel holds."
-    # cuDNN 7 ended with CUDA 10.
-    if reason := gpu_rules_out(cuda or "10", failure):
-        fix = f"Upgrade {package}, or rebuild it with a later CUDA. The old library would not help: {reason}."
-    else:
-        supply = _install_toolkit(cuda, failure) if cuda else _install_cudnn(part)
-        fix = (
-            f"Install a build of {package} for the CUDA that you have, or rebuild it. To keep this build, "
-            f"{supply}, and put the libraries' folder on the library path."
+def machines_cuda(failure: Failure) -> str:
+    """The toolkit that the log shows in the environment or on the system, such as 11.8, or ""."""
+    in_conda = _CUDA_OF_CONDA.search(failure.surroundings)
+    return in_conda[1] if in_conda else failure.setup.system.get("cuda", "")
+
+
+def likely_major(failure: Failure) -> str:
+    """The major of torch's CUDA or else the machine's, or ""."""
+    return (failure.torch_cuda or machines_cuda(failure)).partition(".")[0]
+
+
+def may_extend_torch(package: str | None, failure: Failure) -> bool:
+    return not (package in _NO_EXTENSIONS or failure.framework or failure.outside_python)
+
+
+def library_path(failure: Failure) -> str:
+    return "PATH" if failure.on_windows else "LD_LIBRARY_PATH"
+
+
+def find_or_install(file: str, cudas: tuple[str, ...], install: str, failure: Failure) -> str:
+    """`cudas` are the toolkits that hold the file, as 10.1 or 12, and `install` completes "if not, ..."."""
+    search = f"`where /r C:\\ {file}`" if file.endswith(".dll") else f"`find / -name {file} 2>/dev/null`"
+    path = library_path(failure)
+    cuda = machines_cuda(failure)
+    if not (cuda and cudas):
+        return (
+            f"If {search} finds it, put that folder on {path}. If not, {install}, and put its libraries' "
+            "folder there."
         )
-    return Advice(fix, message, Cause.LIBRARY_MISSING)
-
-
-def _install_cudnn(cudnn: str) -> str:
-    conda = " or with `conda install -c conda-forge cudnn=7`" if cudnn.endswith("7") else ""
-    return f"install {cudnn} for its CUDA from NVIDIA's archive{conda}"
-
-
-def _install_toolkit(cuda: str, failure: Failure) -> str:
-    words, packages = f"install NVIDIA's CUDA {cuda}", f"cudatoolkit={cuda}"
-    if failure.framework == "tensorflow" and (cudnn := _CUDNN_OF_TENSORFLOW.get(cuda)):
-        words += f" and cuDNN {cudnn}"
-        packages += f" cudnn={cudnn}"
-    if numbers(cuda) < _FIRST_ON_CONDA_FORGE:
-        return words
-    return f"{words} or run `conda install -c conda-forge {packages}`"
+    if cuda in cudas or cuda.partition(".")[0] in cudas:
+        return (
+            f"The log shows CUDA {cuda}, so most likely the file is only not on {path}: add the folder in "
+            f"which {search} finds it. An IDE, a service or sudo may not inherit the setting. If it is "
+            f"absent, {install}."
+        )
+    return (
+        f"The log shows CUDA {cuda}, which does not have it. Beside that, {install}, and put its libraries' "
+        f"folder on {path}."
+    )
