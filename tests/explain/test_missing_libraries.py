@@ -114,6 +114,10 @@ def test_the_file_that_lacks_a_symbol_decides_what_to_change(file, words):
     assert words in first(f"ImportError: {file}: undefined symbol: cublasLtCreate").fix
 
 
+def test_tensorflows_remark_on_tensorrt_is_not_the_answer():
+    assert first("W py_utils.cc:38] TF-TRT Warning: Could not find TensorRT").cause == "unknown"
+
+
 def test_a_jax_without_a_jaxlib_of_its_number_gets_the_one_before():
     error = "RuntimeError: jaxlib version 0.4.12 is newer than and incompatible with jax version 0.4.8."
     assert '"jaxlib<=0.4.8"' in first(error).fix

@@ -119,7 +119,11 @@ def missing_library(failure: Failure) -> Advice | None:
         )
     elif asker == TORCH:
         fix = _without_pip(file, part if belongs else "CUDA", failure, is_ruled_out=False)
-    elif not (asker or failure.framework or shows_cuda) and _OPENED_BY_TORCH.search(failure.line):
+    elif (
+        not (asker or failure.framework or shows_cuda)
+        and _OPENED_BY_TORCH.search(failure.line)
+        and _torch_uses_wheels(failure)
+    ):
         fix = (
             "If `import torch` raises this, torch lacks the wheel that holds it. Reinstall torch with its "
             f"dependencies: {reinstall_torch(failure)}. For another package, supply it: "

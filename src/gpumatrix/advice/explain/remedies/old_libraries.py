@@ -21,11 +21,12 @@ _OLD_CUDA = re.compile(
 )
 # CUDA 10.1 and 10.2 give these libraries the same name.
 _OF_CUDA_10 = re.compile(r"(?:lib)?(?:cublas|cublasLt|cusparse|npp[a-z]*|nvjpeg)(?:\.so\.10|64_10\.dll)")
+_FROM_TENSORFLOW = re.compile(r"[Tt]ensor[Ff]low|; dlerror: ")
 _FIRST_ON_CONDA_FORGE = (9, 2)
 
 
 def from_old_toolkit(file: str, asker: str | None, failure: Failure) -> Advice | None:
-    if asker is None and "tensorflow" in failure.surroundings.lower() and TORCH not in failure.surroundings:
+    if asker is None and _FROM_TENSORFLOW.search(failure.surroundings) and TORCH not in failure.surroundings:
         asker = "tensorflow"
     cudas: tuple[str, ...] = ()
     if cudnn := _OLD_CUDNN.fullmatch(file):
@@ -61,8 +62,10 @@ def _for_toolkit(file: str, cudas: tuple[str, ...], asker: str | None, failure: 
             return f"{supply} Or take TensorFlow {builds[-1].releases}, which is built for CUDA {cuda}."
         if cuda:
             return supply
-        without_gpu = "ignore this warning" if "dynamic library" in failure.line else "take the CPU build"
-        return f"{supply} Without an NVIDIA GPU, {without_gpu}."
+        without_gpu = "ignore this warning" if "dlerror" in failure.line else "take the CPU build"
+        return (
+            f"{supply} Or take a TensorFlow for the CUDA that you have. Without an NVIDIA GPU, {without_gpu}."
+        )
     package = asker or "the package that failed"
     is_extension = may_extend_torch(asker, failure)
     rebuild = f"install the build of {package} for that CUDA, or delete its build folder and compile it again"

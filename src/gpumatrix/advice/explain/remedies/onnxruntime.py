@@ -39,7 +39,7 @@ def provider_lacks_cuda(cuda: str, failure: Failure) -> str:
     has = machines_cuda(failure).partition(".")[0]
     # The machine's own CUDA comes first. Most of the others can run CUDA 12, whose wheels bring everything.
     majors = []
-    for major in dict.fromkeys([has, "12", cuda]):
+    for major in dict.fromkeys([has, "12", cuda, has or "11"]):
         if major in ("11", "12", "13") and not machine_rules_out(major, failure):
             majors.append(major)
     if numbers(failure.setup.python or "3.99") < _FIRST_PYTHON_WITH_CUDA_12 or not majors:
@@ -90,14 +90,14 @@ def _beside_torch(failure: Failure) -> str | None:
     torch, cuda = failure.setup.packages[TORCH], numbers(failure.torch_cuda or "")[0]
     if releases := _RELEASES_FOR.get((cuda, cudnn)):
         return (
-            f"Import torch before onnxruntime, which then uses the CUDA {cuda} and cuDNN {cudnn} of torch "
-            f'{torch}. That takes `pip install "onnxruntime-gpu{releases}"`, and no plain onnxruntime beside '
-            f"it."
+            f'Beside torch {torch}, run `pip install "onnxruntime-gpu{releases}"`, and import torch before '
+            f"onnxruntime, which then uses torch's CUDA {cuda} and cuDNN {cudnn}."
         )
     return (
         f"torch {torch} brings CUDA {cuda} and cuDNN {cudnn}, and onnxruntime-gpu 1.19 to 1.26 need CUDA "
         f"12 and cuDNN 9. Install a torch from 2.4 for CUDA 12, {_torch_for_cuda_12(failure)}, and "
-        '`pip install "onnxruntime-gpu>=1.19,<1.27"`. Import torch before onnxruntime.'
+        '`pip install "onnxruntime-gpu>=1.19,<1.27"`. Import torch before onnxruntime. To keep '
+        "this torch, install the CUDA and cuDNN of your onnxruntime-gpu from NVIDIA instead."
     )
 
 
