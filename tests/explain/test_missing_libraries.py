@@ -118,6 +118,18 @@ def test_tensorflows_remark_on_tensorrt_is_not_the_answer():
     assert first("W py_utils.cc:38] TF-TRT Warning: Could not find TensorRT").cause == "unknown"
 
 
+@pytest.mark.parametrize(
+    ("library", "requirement"),
+    [
+        ("libcupti.so.11.7", '"nvidia-cuda-cupti-cu11>=11.7,<11.8"'),
+        ("libcutensor.so.1", '"cutensor-cu12>=1.6,<1.8"'),
+        ("libcublas.so.12", '"nvidia-cublas-cu12"'),
+    ],
+)
+def test_a_wheel_is_pinned_where_its_later_releases_lack_the_file(library, requirement):
+    assert requirement in first(lacks(library, "tool")).fix
+
+
 def test_a_jax_without_a_jaxlib_of_its_number_gets_the_one_before():
     error = "RuntimeError: jaxlib version 0.4.12 is newer than and incompatible with jax version 0.4.8."
     assert '"jaxlib<=0.4.8"' in first(error).fix

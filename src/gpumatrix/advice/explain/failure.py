@@ -149,7 +149,7 @@ class Failure:
             return built[1].replace("_", "-")
         for frame in reversed(self.frames):
             # torch opens other packages' libraries for them.
-            if not frame.path.endswith(("_ops.py", "ctypes/__init__.py")):
+            if not frame.path.endswith(("/_ops.py", "\\_ops.py", "ctypes/__init__.py")):
                 return distribution_of(frame.package) if frame.package in self.packages else None
         nearby = _BINARY_IN_PACKAGE.search("\n".join([*self.before, *self.after[:1]]))
         nearby = nearby or _NOT_LOADED.search("\n".join([self.line, *self.after]))

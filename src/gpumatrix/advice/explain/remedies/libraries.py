@@ -79,6 +79,13 @@ def holders_of(file: str) -> list[Holder]:
     return _holders(WINDOWS if file.endswith(".dll") else LINUX).get(file, [])
 
 
+def _last_release(distribution: str) -> tuple[int, ...]:
+    releases = []
+    for holders in (*_holders(LINUX).values(), *_holders(WINDOWS).values()):
+        releases += [numbers(holder.last) for holder in holders if holder.distribution == distribution]
+    return max(releases)
+
+
 def missing_library(failure: Failure) -> Advice | None:
     if tensorrt := _missing_tensorrt(failure):
         return tensorrt
@@ -316,6 +323,10 @@ def _asker(failure: Failure) -> str | None:
 def _versions_with(file: str, holder: Holder) -> str:
     if "builtins" in file:
         return f"=={holder.first}.*"
+    if "cudnn" not in file and numbers(holder.last) < _last_release(holder.distribution):
+        # Later releases have dropped the file, or changed the number in its name.
+        major, minor = numbers(holder.last)
+        return f">={holder.first},<{major}.{minor + 1}"
     if "cudnn" in file or "-cu1" not in holder.distribution:
         return f"=={numbers(holder.first)[0]}.*"
     return ""
