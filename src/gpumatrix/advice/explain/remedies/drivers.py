@@ -11,8 +11,8 @@ from gpumatrix.verdicts.drivers import paired_driver, runtime_floor, toolkit_dro
 from gpumatrix.verdicts.versions import numbers, public, within
 
 _IMAGE_NEEDS = re.compile(r"unsatisfied condition: cuda>=(\d+\.\d)")
-# An image's tag, NCCL's banner, and what the CUDA samples print.
-_BUILT_FOR = re.compile(r"(?:nvidia/cuda:|[+-]cuda|CUDA Runtime Version: ?)(\d\d?\.\d)")
+# The CUDA in an image's tag.
+_TOOLKIT_NAMED = re.compile(r"(?:nvidia/cuda:|-cuda)(\d\d?\.\d)")
 _INSUFFICIENT = re.compile(
     r"is insufficient|InsufficientDriver|INSUFFICIENT_DRIVER|(?i:error|failure|returned|code|err)\W{1,3}35\b"
 )
@@ -98,7 +98,8 @@ def insufficient_driver(failure: Failure) -> Advice | None:
     if not _INSUFFICIENT.search(failure.line):
         return None
     driver, needed = failure.setup.driver, _cuda_of_build(failure)
-    toolkit = failure.setup.system.get("cuda")
+    named = _TOOLKIT_NAMED.search(failure.surroundings)
+    toolkit = named[1] if named else failure.setup.system.get("cuda")
     if driver is None:
         return _for_unknown_driver(needed or toolkit, failure)
     known = _toolkits_up_to(driver)
@@ -118,6 +119,14 @@ def insufficient_driver(failure: Failure) -> Advice | None:
             f"Driver {driver} is too old for CUDA {needed}.",
             Cause.DRIVER_TOO_OLD,
         )
+    if toolkit:
+        later = f"If a package brings its own later CUDA, update the driver, or {other_build}."
+        steps = (_REACH_THE_DRIVER, later) if failure.setup.container else (later, _REACH_THE_DRIVER)
+        return Advice(
+            " ".join(steps),
+            f"Driver {driver} runs the log's CUDA {toolkit}, so the program probably uses a later one, or "
+            "does not reach the driver.",
+        )
     return _for_unknown_build(driver, runs, other_build, failure)
 
 
@@ -129,10 +138,7 @@ def _cuda_of_build(failure: Failure) -> str | None:
     if failure.framework == "ctranslate2":
         return "11" if within(failure.setup.packages.get("ctranslate2", ""), "<4") else "12"
     # Another framework brings its own CUDA, whatever torch has.
-    if failure.torch_cuda and not failure.framework:
-        return failure.torch_cuda
-    named = _BUILT_FOR.search(failure.surroundings)
-    return named[1] if named and not failure.framework else None
+    return None if failure.framework else failure.torch_cuda
 
 
 def _build_for(runs: str, failure: Failure) -> str:
