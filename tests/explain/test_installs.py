@@ -70,7 +70,7 @@ def not_found(requirement, offered):
          "PyTorch (%s).', '13.0', '12.8')", "toolkit 12.8", "another CUDA"),
         ("nvcc fatal : Unsupported gpu architecture 'compute_86'", "+PTX", "dropped"),
         (f"torch==2.8.0\nflash-attn==2.8.3\n{SITE}/flash_attn_2_cuda.abi3.so: undefined symbol: _ZN3c104cuda",
-         "FORCE_BUILD", "flash-attn==2.8.3"),
+         "FORCE_BUILD", "uninstall -y flash-attn"),
         ("src/knn.cu(12): error: no instance of overloaded function matches", "another torch", "above"),
         ("compiled_autograd.h(1134): error C2872: 'std': ambiguous symbol", "-DUSE_CUDA", "above"),
         ("a.cpp(1): fatal error C1083: Cannot open include file: 'omp.h'", "Native Tools", "above"),

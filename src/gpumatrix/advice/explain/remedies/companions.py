@@ -7,8 +7,9 @@ from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for, in
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
-from gpumatrix.verdicts.torch_builds import backend_of, cuda_of
-from gpumatrix.verdicts.versions import local_label, numbers, public
+from gpumatrix.model.stack import CPU
+from gpumatrix.verdicts.torch_builds import backend_of
+from gpumatrix.verdicts.versions import local_label, minor_release, public, within
 
 _OUT_OF_STEP = re.compile(
     r"libcudart\.so|libtorch_(?:hip|cuda_cu|cuda_cpp)\.so|module 'torch[\w.]*' has no attribute"
@@ -16,9 +17,22 @@ _OUT_OF_STEP = re.compile(
 )
 _NAMED = re.compile(r"torch ?(?:vision|audio)|(?<=PyTorch and )\w+(?= were compiled)", re.IGNORECASE)
 _PINS_TORCH = re.compile(r"\b(torchvision|torchaudio) (\S+) (?:requires|has requirement) torch==")
+_EARLY_TORCH = re.compile(r"\btorch[ =]+[01]\.\d")
 _VERSION_FOR = {
-    "torchvision": "torch 2.N goes with torchvision 0.(N+15), as 2.5.1 does with 0.20.1",
-    "torchaudio": "torchaudio has torch's version from 2.1 to 2.11",
+    "torchvision": "torch 2.N goes with torchvision 0.(N+15), as 2.5.1 with 0.20.1, and 1.N with 0.(N+1)",
+    "torchaudio": "torchaudio has torch's version from 2.1 to 2.11, and torch 1.N goes with 0.N",
+}
+# The catalog begins with torch 1.7.
+_EARLY_TORCHVISION = {
+    "1.0": "0.2.2.post3",
+    "1.1": "0.3.0",
+    "1.2": "0.4.0",
+    "1.3.0": "0.4.1",
+    "1.3.1": "0.4.2",
+    "1.4": "0.5.0",
+    "1.5.0": "0.6.0",
+    "1.5.1": "0.6.1",
+    "1.6": "0.7.0",
 }
 
 
@@ -33,6 +47,12 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
             f"torch {torch} is a nightly or a vendor's build, which no released {package} is made for. Take "
             f"{package} from where torch came from, or build it from source with --no-build-isolation."
         )
+    if failure.setup.jetson:
+        return (
+            f"On a Jetson, the index's {package} does not fit NVIDIA's torch. Uninstall it, and take it from "
+            "where torch came from, or build its release for your torch from source with "
+            "--no-build-isolation."
+        )
     if package not in COMPANIONS:
         is_known = torch and load_catalog().versions(package)
         command = command_for(failure, f"=={torch}", beside=package) if is_known else None
@@ -40,41 +60,50 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
             return f"Install the {package} that was made for torch {torch}: `pip install {pin[0]}`."
         cuda = f" and CUDA {failure.torch_cuda}" if failure.torch_cuda else ""
         return f"Install the {package} that its README names for your torch{cuda}; see `pip show torch`."
-    if fix := _same_release_for_other_cuda(package, torch, failure):
+    if torch and (fix := _for_known_torch(package, torch, failure)):
         return fix
-    if torch:
-        return f"Install the {package} that belongs to your torch: {install_torch(failure, f'=={torch}')}."
     if failure.torch_cuda:
         return (
             f"Install the {package} for your torch's CUDA: `uv pip install --reinstall --no-deps "
             f"--torch-backend {backend_of(failure.torch_cuda)} {package}==VERSION`. `pip show torch` gives "
             f"your torch, and {_VERSION_FOR[package]}."
         )
-    return (
-        f"Install the {package} that belongs to your torch, whose version and CUDA the log does not give. "
-        f"`pip show torch` does, and {_VERSION_FOR[package]}. Install that release with "
-        "--force-reinstall --no-deps, from the index that torch came from. "
-        f"Or, if nothing needs the torch that you have, replace all three: {install_torch(failure)}."
+    fix = (
+        f"Install the {package} that belongs to your torch: `pip install --force-reinstall --no-deps "
+        f"{package}==VERSION`, from the index that torch came from. `pip show torch` gives yours; "
+        f"{_VERSION_FOR[package]}."
     )
+    is_old = within(failure.setup.python or "", "<3.10") or _EARLY_TORCH.search(failure.message)
+    if torch or failure.setup.conda or is_old:
+        return f"{fix} If the releases fit already, uninstall both and install them from one source."
+    return f"{fix} Or, if nothing needs the torch that you have, replace all three: {install_torch(failure)}."
 
 
-def _same_release_for_other_cuda(package: str, torch: str, failure: Failure) -> str | None:
-    """Where no command names the builds, an installer would take the installed release and change nothing."""
+def _release_for(package: str, torch: str) -> str:
+    early = _EARLY_TORCHVISION if package == "torchvision" else {}
+    return made_for(package, torch) or early.get(torch) or early.get(minor_release(torch), "")
+
+
+def _for_known_torch(package: str, torch: str, failure: Failure) -> str | None:
     packages = failure.setup.packages
-    label, installed = local_label(packages.get(TORCH, "")), packages.get(package, "")
-    if not (cuda_of(label) and installed) or local_label(installed) == label:
+    label, installed = local_label(packages[TORCH]), packages.get(package, "")
+    release = _release_for(package, torch)
+    command = command_for(failure, f"=={torch}") if label != CPU else None
+    if release and public(installed) == release and local_label(installed) == label:
+        # An installer would take the installed releases and change nothing.
+        again = command or f"`pip install torch=={torch} {package}=={release}` with the index for your CUDA"
+        return (
+            f"torch {torch} and {package} {release} belong together, so their builds differ or a second copy "
+            f"is loaded. Uninstall both until pip and conda find none, run {again}, and restart Python."
+        )
+    if command:
+        return f"Install the {package} that belongs to your torch: {command}."
+    if not release:
         return None
-    # torch 1.N goes with torchvision 0.(N+1).
-    is_early_pair = package == "torchvision" and numbers(torch)[0] == 1
-    is_early_pair = is_early_pair and numbers(installed)[:2] == (0, numbers(torch)[1] + 1)
-    if not (is_early_pair or made_for(package, torch) == public(installed)):
-        return None
-    if command_for(failure, f"=={torch}"):
-        return None
+    build = f"{release}+{label}`, with PyTorch's {label} index as --index-url" if label else f"{release}`"
     return (
-        f"The releases belong together, so take {package}'s build for torch's CUDA: `pip install "
-        f"--force-reinstall --no-deps {package}=={public(installed)}+{label}`, with PyTorch's {label} index "
-        "as --index-url."
+        f"Install the {package} that belongs to your torch: "
+        f"`pip install --force-reinstall --no-deps {package}=={build}."
     )
 
 

@@ -19,7 +19,11 @@ _TORCH_SYMBOL = re.compile(
     r"|DLL load failed|WinError 127|entry point .{0,200}@(?:at|c10|torch)@|entry point (?:aoti_)?torch_"
     r"|Could not find module"
 )
-_MODULE = re.compile(r"\b(\w{1,60})\.(?:cpython-|abi3)[\w-]{0,40}\.so: undefined")
+_MODULE = re.compile(r"\b(?:(?<!-)(\w{1,60})/(?=_))?(\w{1,60})\.(?:cpython-|abi3)[\w-]{0,40}\.so: undefined")
+_ABOUT_WINDOWS = re.compile(r"DLL load failed|WinError 127|Could not find module")
+# Windows says this of any DLL that is absent, and "procedure" of one that lacks a function.
+_DLL_ABSENT = re.compile(r"module could not be found|Could not find module")
+_COMPILED_ON_FIRST_USE = re.compile(r"torch_extensions[/\\]")
 _SPLIT_LIBRARY = re.compile(r"libtorch_cuda_(?:cu|cpp)\.so")
 # std::string is mangled as `Ss` in the old C++ ABI, and lies in the namespace __cxx11 in the new.
 _NEW_ABI = re.compile(r"undefined symbol: _Z\w*cxx11")
@@ -31,21 +35,40 @@ _FORCE_BUILD = {
     "mamba-ssm": "MAMBA_FORCE_BUILD",
     "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
 }
+# The index has only their source, so pip compiles them. Of others it has a wheel, or an unrelated package.
+_SOURCE_ON_THE_INDEX = (*_FORCE_BUILD, "deepspeed", "horovod")
 # Ranges of torch, each with a release of flash-attn that has wheels for it.
-_FLASH_ATTN_FOR = {">=2.1,<2.4": "2.5.8", ">=2.4,<2.7": "2.7.4.post1", ">=2.7,<2.9": "2.8.3"}
+_FLASH_ATTN_FOR = {">=2.3,<2.7": "2.7.4.post1", ">=2.7,<2.9": "2.8.3"}
+# Windows names no symbol, so only names show that a module is an extension of torch.
+_HAS_TO_DO_WITH_TORCH = re.compile(
+    r"torch|xformers|flash_attn|mmcv|exllama|awq|_(?:C|ext|cuda|qattn|fused)\b"
+)
 
 
 def built_for_other_torch(failure: Failure) -> Advice | None:
     if old := _SPLIT_LIBRARY.search(failure.line):
         last = holders_of(old[0])[0].last
         return Advice(
-            f"Install the build of {{package}} for your torch, or rebuild it. Or go back to "
-            f"{{torch:=={last}.*}}.",
+            f"Install the build of {{package}} for your torch, or rebuild it. Or use the CUDA build of the "
+            f"torch that it was made for, such as {{torch:=={last}.*}}.",
             f"An extension needs {old[0]}, so it was built for a CUDA build of torch {last} or older.",
         )
     package = failure.package
     if not _TORCH_SYMBOL.search(failure.line):
         return None
+    is_about_torch = not failure.framework and _HAS_TO_DO_WITH_TORCH.search(f"{package} {failure.line}")
+    if package and _ABOUT_WINDOWS.search(failure.line) and not is_about_torch:
+        return Advice(
+            "Install the current Visual C++ Redistributable, and reinstall {package} in a new environment. "
+            "If it stays, take other copies of its DLLs off PATH, or try the release before.",
+            "A DLL that the package uses is absent, or is another version than the package was built with.",
+        )
+    if _COMPILED_ON_FIRST_USE.search(failure.line):
+        return Advice(
+            "Delete the torch_extensions folder that the message names, and run again, which compiles the "
+            "extension for this torch.",
+            "An extension in torch's cache was compiled for another torch.",
+        )
     if package is None:
         return _of_unknown_package(failure)
     if package == TORCH:
@@ -53,85 +76,95 @@ def built_for_other_torch(failure: Failure) -> Advice | None:
             " If it stays, install the current Visual C++ Redistributable." if failure.on_windows else ""
         )
         return Advice(
-            "Uninstall torch until pip finds none, take any other libtorch off the library path, and run "
-            "{torch}." + runtime,
+            "Take any other libtorch off the library path. If there is none, uninstall torch until pip and "
+            "conda find none, and install it again from the index that it came from: {same_torch}." + runtime,
             "torch's own libraries did not load, most often because two installations are mixed.",
         )
     torch = public(failure.setup.packages.get(TORCH, ""))
     message = f"{package} was built against another torch than {torch or 'the one installed'}."
-    if package in COMPANIONS:
-        return Advice(pair_with_torch(failure, package), message)
-    if failure.torch_is_unreleased:
-        return Advice(
-            f"torch {torch} is a nightly or a vendor's build, which prebuilt wheels seldom fit. "
-            f"{_compile(package, failure)} Or go back to a released torch.",
-            message,
-        )
     fix = _matching_build(package, torch, failure)
-    if other_abi := _other_abi(failure):
-        return Advice(f"{fix} {other_abi.fix}", f"{message} {other_abi.message}")
-    return Advice(fix, message)
+    if _DLL_ABSENT.search(failure.line):
+        return Advice(
+            f"{fix} If it is the right build, install the CUDA toolkit that it was built with.",
+            f"A DLL that {package} needs is absent, most often because it was built for another torch or "
+            "CUDA.",
+        )
+    return _with_abi(Advice(fix, message), package, failure)
 
 
 def _of_unknown_package(failure: Failure) -> Advice | None:
     module = _MODULE.search(failure.line)
     if module is None:
         return None
-    other_abi = _other_abi(failure) or Advice("")
-    return Advice(
-        f"Rebuild the project that {module[1]} comes from: in its source folder, delete build/ and the old "
+    name = ".".join(filter(None, module.groups()))
+    advice = Advice(
+        f"Rebuild the project that {name} comes from: in its source folder, delete build/ and the old "
         ".so files, and run `pip install --no-build-isolation --no-cache-dir .`. Or install its wheel for "
-        f"your torch, or go back to the torch that it was built for. {other_abi.fix}".strip(),
-        f"{module[1]} was built against another torch than the one installed. {other_abi.message}".strip(),
+        "your torch, or go back to the torch that it was built for.",
+        f"{name} was built against another torch than the one installed.",
     )
+    return _with_abi(advice, name, failure)
 
 
 def _matching_build(package: str, torch: str, failure: Failure) -> str:
+    if package in COMPANIONS:
+        return pair_with_torch(failure, package)
+    if failure.torch_is_unreleased:
+        return (
+            f"torch {torch} is a nightly or a vendor's build, which prebuilt wheels seldom fit. "
+            f"{_compile(package, failure)} Or go back to a released torch."
+        )
     if _BUILT_IN_PLACE.search(failure.line):
         return (
             f"In {package}'s source folder, delete build/ and the old .so files, and compile it beside the "
             "torch that you use: `pip install --no-build-isolation -e .`."
         )
     if package == "flash-attn" and not failure.on_windows:
-        installed = public(failure.setup.packages.get(package, ""))
-        return f"{_flash_attn_for(torch, installed)} {_compile(package, failure)}"
+        return _flash_attn_for(torch, failure)
     if package in ("mmcv", "mmcv-full"):
         return (
-            "Uninstall mmcv and mmcv-full, and run `mim install` with the same release, which picks the "
-            "build for your torch and CUDA. Add --no-cache-dir, or pip reuses the old one."
+            "Note the release in `pip list`, and run `pip uninstall -y mmcv mmcv-full`. Then run `mim "
+            "install --no-cache-dir mmcv==VERSION` (mmcv-full for 1.x), which picks or compiles the "
+            "build for your torch and CUDA."
         )
     family = family_of(package)
-    if family.brings_torch and not family.fits_one_torch and load_catalog().versions(package):
+    pins_torch = family.brings_torch and not family.fits_one_torch and package not in _SOURCE_ON_THE_INDEX
+    if pins_torch and load_catalog().versions(package):
         return _as_a_pair(package, torch, failure)
     return (
-        f"Install the wheel of {package} that is named for your torch, CUDA and Python. "
+        f"If {package} has a wheel that is named for your torch, CUDA and Python, install that. "
         f"{_compile(package, failure)} Or go back to the torch that it was built for."
     )
 
 
-def _flash_attn_for(torch: str, installed: str) -> str:
+def _flash_attn_for(torch: str, failure: Failure) -> str:
     install = "pip install --no-build-isolation --no-cache-dir"
+    compile_it = _compile("flash-attn", failure)
+    if not torch:
+        choices = " and ".join(f"{pin} for torch{torches}" for torches, pin in _FLASH_ATTN_FOR.items())
+        return (
+            f"See `pip show torch flash-attn`. Unless you have it already, run `{install} "
+            f"flash-attn==VERSION`, with {choices}. {compile_it}"
+        )
+    installed = public(failure.setup.packages.get("flash-attn", ""))
     for releases, flash_attn in _FLASH_ATTN_FOR.items():
-        if within(torch, releases) and installed == flash_attn:
-            return "This release should fit, so pip may have reused a wheel that was made for another torch."
-        if within(torch, releases):
-            return f"Run `pip uninstall -y flash-attn` and `{install} flash-attn=={flash_attn}`."
-    if torch:
-        return f"Install a wheel of flash-attn that is named for torch {torch}, if there is one."
-    choices = ", ".join(f"{release} for torch{torches}" for torches, release in _FLASH_ATTN_FOR.items())
-    return f"Uninstall flash-attn, and install the release for your torch with `{install}`: {choices}."
+        if within(torch, releases) and installed != flash_attn:
+            return f"Run `pip uninstall -y flash-attn` and `{install} flash-attn=={flash_attn}`. {compile_it}"
+    return f"{compile_it} Or install another wheel of it that is named for torch {torch}, if there is one."
 
 
 def _compile(package: str, failure: Failure) -> str:
-    command = f"`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {package}`"
-    if package in _FORCE_BUILD:
-        return f"To compile it for your torch, set {_FORCE_BUILD[package]}=TRUE and run {command}."
-    if load_catalog().versions(package):
-        # The index has wheels of it, which pip would take again.
-        return f"To compile it, run `pip install --no-build-isolation .` in a clone of {package}."
+    if package not in _SOURCE_ON_THE_INDEX:
+        return (
+            f"To compile it for your torch, uninstall it, and in a clone of {package} delete any build/ "
+            "folder and run `pip install --no-build-isolation .`, with any options that its README gives."
+        )
+    version = public(failure.setup.packages.get(package, ""))
+    pin = f"{package}=={version}" if version else package
+    setting = f"set {_FORCE_BUILD[package]}=TRUE and " if package in _FORCE_BUILD else ""
     return (
-        f"To compile it for your torch, run {command}, with its source folder in place of the name if it "
-        "has one (delete build/ first)."
+        f"To compile it for your torch, {setting}run "
+        f"`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {pin}`."
     )
 
 
@@ -143,37 +176,48 @@ def _as_a_pair(package: str, torch: str, failure: Failure) -> str:
     if needed and public(needed) != torch:
         fix = f"{package} {version} is built for torch {needed}: run {{torch:=={public(needed)}}}."
         return f"{fix} Or keep your torch: {keep_torch}." if keep_torch else fix
+    if needed:
+        return (
+            f"{package} {version} is made for torch {torch}, so one of the two is another build, as from "
+            f"conda or for another CUDA, or a second copy is loaded. Install {package}=={public(version)} "
+            "with pip in a new environment, where it brings its own build of torch."
+        )
     fix = f"Each release of {package} is built for one torch."
     if keep_torch:
         fix += f" Install the one for yours: {keep_torch}."
+    elif package == "xformers":
+        fix += (
+            " Run `pip install -U xformers torch==VERSION`, with the version that `pip show torch` gives and "
+            "the index that torch came from, and pip finds the one for yours."
+        )
+    elif family_of(package).kernels_are_optional:
+        fix += " Install the one that its README names for yours, which `pip show torch` gives."
     else:
-        if not family_of(package).kernels_are_optional:
-            fix += f" `pip check` names the torch that the installed {package} asks for; install that one."
-        else:
-            fix += " Install the one that was released with yours, which `pip show torch` gives."
-        if pair := command_for(failure, beside=package):
-            fix += f" Or replace both: {pair}."
+        fix += (
+            f" `pip check` names the torch that the installed {package} asks for; install that one. If it "
+            f"names none, install {package} in a new environment, where it brings its own build of torch."
+        )
     return f"{fix} Or uninstall it: most programs run without xformers." if package == "xformers" else fix
 
 
-def _other_abi(failure: Failure) -> Advice | None:
-    """What the symbol says of the extension's C++ ABI, unless torch is known to have the same."""
+def _with_abi(advice: Advice, package: str, failure: Failure) -> Advice:
+    """Adds what the symbol says of the extension's C++ ABI, where torch's differs or may differ."""
     is_new = bool(_NEW_ABI.search(failure.line))
-    if not (is_new or _OLD_ABI.search(failure.line)):
-        return None
-    torch = failure.setup.packages.get(TORCH)
-    if torch and has_cxx11_abi(torch, local_label(torch), failure.setup.platform or LINUX) == is_new:
-        return None
-    if is_new:
-        return Advice(
-            "Beside an older torch, a wheel that names its ABI must say cxx11abiFALSE.",
-            "The symbol has the C++11 ABI, which torch's wheels have only from 2.7, and in 2.6.0+cu126.",
+    if package in COMPANIONS or not (is_new or _OLD_ABI.search(failure.line)):
+        return advice
+    setup = failure.setup
+    torch = setup.packages.get(TORCH, "")
+    if torch and has_cxx11_abi(torch, local_label(torch), setup.platform or LINUX) == is_new:
+        return advice
+    fix, message = advice.fix, advice.message
+    if is_new and package in _FORCE_BUILD:
+        fix += " For a torch before 2.7, the wheel's name must say cxx11abiFALSE."
+    elif not (is_new or within(setup.python or "", "<3.9")) and (not torch or within(torch, "==2.6.*")):
+        fix += " If torch is 2.6.0+cu126, its cu124 build has the C++ ABI that this symbol needs."
+    if torch and is_new:
+        message += (
+            " The symbol has the C++11 ABI, which torch's wheels have only from 2.7, and in 2.6.0+cu126."
         )
-    if within(failure.setup.python or "", "<3.9"):
-        # No torch for such a Python has the new ABI, so the two agree.
-        return None
-    return Advice(
-        "If your torch is that new, keep this build with a torch of its time; for 2.6 that is "
-        "`uv pip install --torch-backend cu124 torch==2.6.0+cu124`, with its companions.",
-        "The symbol has the old C++ ABI, which torch gave up in 2.6.0+cu126 and in every build from 2.7.",
-    )
+    elif torch:
+        message += " The symbol has the old C++ ABI, which torch gave up in 2.6.0+cu126 and from 2.7 on."
+    return Advice(fix, message)

@@ -96,7 +96,8 @@ def _new_home(table: NameTable, module: str, name: str) -> str:
     """The module that has the name in the first release after it left this one."""
     releases = table.name(module, name)
     # _six only passed on Python's own names, and so does any module that has them now.
-    if not releases or releases & table.newest or module == "torch._six":
+    # Each of torchvision's models has its own model_urls and the like.
+    if not releases or releases & table.newest or module.startswith(("torch._six", "torchvision.models")):
         return ""
 
     def distance(other: str) -> tuple[bool, int, int]:

@@ -12,6 +12,7 @@ from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.advice.explain.tracebacks import is_importing
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
+from gpumatrix.verdicts.versions import within
 
 _PROVIDER = re.compile(r"(?:' from '|\bmodule '|No module named '(?=\w+\.)|Error: '(?=\w+\.))(\w+)")
 _ORDINARY = re.compile(r"(?:Attribute|Type|Value|Key|Index)Error: ")
@@ -22,7 +23,6 @@ _PICKLED = re.compile(r"Can't get attribute '\w+' on <module '(?!__main__)(\w+)"
 _OF_A_MODEL = re.compile(
     r"(?:Model|ForCausalLM|Generation|Tokenizer|TokenizerFast|Config|Cache)'? (?:object )?has no"
 )
-_BEFORE_TRANSFORMERS_5 = 'Code from before 2026 mostly needs `pip install "transformers<5"`.'
 _MODEL_LOADERS = ("transformers", "diffusers", "peft", "sentence_transformers")
 _LOADING = ("from_pretrained", "_from_pretrained", "post_init", "from_config")
 # None is left out, because that mostly stands for a file that is missing.
@@ -37,10 +37,18 @@ _NEED_THEIR_OWN_BUILD = (
     "torchtext",
     "pytorch3d",
     "detectron2",
+    "transformer_engine",
+    "mamba_ssm",
+    "spconv",
+    "torch_tensorrt",
+    "mmcv",
 )
+_NAMED_FOR_CUDA = ("cupy", "paddle", "mxnet", "tensorrt", "jax", "jaxlib")
 _FRAMEWORKS = (TORCH, *COMPANIONS, "numpy", "jax", "jaxlib", "tensorflow", "keras")
 _IN_TOP_MODULE = re.compile(r"module '\w+' has no attribute")
-_NO_MODULE = re.compile(r"No module named '(\w+)'")
+_NO_MODULE = re.compile(r"No module named '?(\w+)(?:'|$)")
+_NO_SUBMODULE = re.compile(r"No module named '((\w+)\.[\w.]+)'")
+_IMPORTED = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 
 
 def packages_out_of_step(failure: Failure) -> Advice | None:
@@ -52,7 +60,7 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
             f"fork, install the {package} that saved it.",
             f"The checkpoint names a class that the installed {package} does not have.",
         )
-    if not re.search(
+    if "partially initialized" in failure.line or not re.search(
         r"\(\) (?:got|takes|missing)|has no attribute|cannot import|No module named", failure.line
     ):
         return None
@@ -88,11 +96,19 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
             "Code mostly fails this way beside a jax that is newer than itself. Install jax and jaxlib as "
             f"they were when {asker or 'the code'} came out, or upgrade that and keep jax."
         )
+    elif _is_in_no_release(failure):
+        fix = (
+            f"No recent release of {provider} is known to have that name, so upgrading it may not help. "
+            f"Update {asker or 'the code'}, or install the {provider} that it pins, which may be an old one "
+            "or a fork."
+        )
     elif asker and provider and asker != provider:
+        # Much else is built on a framework, so it stays.
+        upgraded = asker if provider in _FRAMEWORKS else f"{asker} {provider}"
         fix = (
             f"The log does not say which of the two is behind; `pip show {asker} {provider}` gives their "
-            f"releases. Install those that the application pins, or try `pip install -U {asker} {provider}`. "
-            f"If {asker} is already the newest, install the {provider} that was current when it came out."
+            f"releases. Install those that the application pins, or try `pip install -U {upgraded}`. "
+            f"If it stays, install the {provider} that was current when {asker} came out, or the reverse."
         )
     elif asker:
         fix = (
@@ -102,22 +118,40 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
     elif provider:
         fix = (
             f"The log does not say whether {provider} is too old or too new; `pip show {provider}` gives "
-            f"yours. Install the one that the code was written for: `pip install -U {provider}` if the "
-            "code is recent, and an older release if it is not."
+            "yours. Install the one that the code was written for: an older release if the code is older "
+            f"than yours, and otherwise `pip install -U {provider}`."
         )
     else:
         return None
     if _IN_TOP_MODULE.search(failure.line):
-        fix += f" If every release has that name, {provider} is damaged or hidden by a file of yours."
+        fix += " A file of yours with the package's name does the same."
     if "transformers" in (asker, provider):
-        fix += f" {_BEFORE_TRANSFORMERS_5}"
+        fix += _before_transformers_5(failure)
     if class_ := _unfamiliar_class(failure):
         fix = (
             f"If {class_} is the application's class, give it the member "
             f"or the parameters that the caller expects, or pass another object. If it is a library's, "
             f"{fix[0].lower()}{fix[1:]}"
         )
-    return Advice(f"{fix} `uv pip install --exclude-newer DATE` chooses releases as on that day.")
+    return Advice(fix)
+
+
+def _is_in_no_release(failure: Failure) -> bool:
+    """Whether the table of a package lacks the missing module, or the name that was imported from it."""
+    if imported := _IMPORTED.search(failure.line):
+        name, module = imported.groups()
+        table = load_table(module.partition(".")[0])
+        return bool(table and not table.name(module, name))
+    submodule = _NO_SUBMODULE.search(failure.line)
+    table = load_table(submodule[2]) if submodule else None
+    return bool(submodule and table and not table.module(submodule[1]))
+
+
+def _before_transformers_5(failure: Failure) -> str:
+    setup = failure.setup
+    if within(setup.packages.get("transformers", ""), "<5") or within(setup.python or "", "<3.10"):
+        return ""
+    return ' With transformers 5, code from before 2026 mostly needs `pip install "transformers<5"`.'
 
 
 def _owner_of_class(failure: Failure) -> str | None:
@@ -159,7 +193,7 @@ def failed_between_packages(failure: Failure) -> Advice | None:
     if loader in _MODEL_LOADERS and is_loading and _OTHER_LAYOUT.search(failure.line):
         return Advice(
             f"For a recent model run `pip install -U {loader}`. For an older one, install the release that "
-            "its config.json names." + (f" {_BEFORE_TRANSFORMERS_5}" if loader == "transformers" else ""),
+            "its config.json names." + (_before_transformers_5(failure) if loader == "transformers" else ""),
             f"{loader} finds the model's files or code laid out as for another of its releases.",
             Cause.VERSION_CONFLICT,
         )
@@ -180,9 +214,8 @@ def failed_between_packages(failure: Failure) -> Advice | None:
     importer, raiser = distribution_of(importer), distribution_of(raiser)
     return Advice(
         f"Run `pip install -U {importer}`. If that is the newest, install the {raiser} that was current "
-        f"when it "
-        "came out.",
-        f"{importer} fails in {raiser} while it is imported, so their releases do not fit each other.",
+        "when it came out.",
+        f"{importer} fails in {raiser} while it is imported, most often because their releases do not fit.",
         Cause.VERSION_CONFLICT,
     )
 
@@ -220,6 +253,12 @@ def missing_module(failure: Failure) -> Advice | None:
             "say, with the interpreter "
             "that runs the program. Take its build for the torch and CUDA that you have, or compile it "
             "from its own repository with --no-build-isolation."
+        )
+    if match[1] in load_lists()["stack"]:
+        for_cuda = ", or its build for your CUDA" if match[1] in _NAMED_FOR_CUDA else ""
+        return Advice(
+            f"Run `pip install {distribution_of(match[1])}` with the interpreter that runs the program"
+            f"{for_cuda}. If the application pins a release, take that one."
         )
     return Advice(
         f"If {match[1]} is a library, install it with the interpreter that runs the program: "

@@ -14,6 +14,7 @@ from gpumatrix.verdicts.versions import minor_release, numbers, within
 
 _IMPORT_FAILED = re.compile(r"cannot import name '|No module named '")
 _LAZY_IMPORT = re.compile(r"Failed to import [\w.]+\.(\w+) because")
+_PRIVATE = re.compile(r"\._[^_]")
 _MOVE_WITH_TORCH = (TORCH, "triton")
 # Their commands are fitted to each other and to the Python elsewhere.
 _INSTALLED_AS_A_SET = (*_MOVE_WITH_TORCH, *COMPANIONS, "jax")
@@ -101,7 +102,9 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
         steps.append("Or update the code that uses it.")
     if found.in_later_releases and (asker != TORCH or package == TORCH):
         steps.append(f"Or change the code: {found.in_later_releases}.")
-    if found.in_later_releases and package in (TORCH, *COMPANIONS) and asker != TORCH:
+    # A private name is used by a library, which the user does not edit.
+    is_editable = found.must_lack or (asker != TORCH and not _PRIVATE.search(found.name))
+    if found.in_later_releases and package in (TORCH, *COMPANIONS) and is_editable:
         # One edited line breaks less than an older torch does.
         steps = [f"Change the code: {found.in_later_releases}.", f"Or r{steps[0][1:]}", *steps[1:-1]]
     elif is_too_new and package == TORCH and asker and asker != TORCH:
@@ -154,12 +157,19 @@ def _not_the_release(found: Lookup, failure: Failure) -> Advice | None:
     if failure.cause is not Cause.VERSION_CONFLICT or found.must_lack:
         return None
     package = found.table.distribution
+    version = failure.setup.packages.get(package)
+    first = found.table.releases[oldest(found.releases).bit_length() - 1]
+    # The installed release may be older than the table, unless the package fails on a name of its own.
+    may_be_older = not version and asker_of(failure) != package and not found.name.endswith("._C")
+    if may_be_older and package == TORCH and not within(failure.setup.python or "", "<3.9"):
+        may_be_older = not failure.setup.python
+    if_older = f"If `pip show {package}` gives a release before {first}, upgrade it. " if may_be_older else ""
     if "attribute" in failure.line and found.table.module(found.name):
         return Advice(
-            f"Add `import {found.name}` before that line. If that import fails, reinstall {package}.",
-            f"{found.name} is a module, and this {package} does not import it by itself.",
+            f"{if_older}{'Otherwise add' if if_older else 'Add'} `import {found.name}` before that line, "
+            f"and if that import fails, reinstall {package}.",
+            f"{found.name} is a module, which this {package} lacks or does not import by itself.",
         )
-    version = failure.setup.packages.get(package)
     # The table holds only the last patch of each release, and patches often restore a name.
     if version and package not in _INSTALLED_AS_A_SET and asker_of(failure) != package:
         series = minor_release(version)
@@ -169,11 +179,12 @@ def _not_the_release(found: Lookup, failure: Failure) -> Advice | None:
             f"The last patch of {package} {series} has {found.name}, so the installed one is an earlier "
             "patch, or damaged.",
         )
+    older = f"it is older than {first}, or " if may_be_older else ""
     is_lazy = package in ("transformers", "diffusers")
     or_torchvision = ", and so does a torchvision that does not fit torch" if is_lazy else ""
     return Advice(
-        f"Restart Python or the notebook if {package} was changed while it ran. Otherwise reinstall it: "
-        f"`pip uninstall -y {package}`, delete what is left of its folder, and install it again. "
-        f"A file of yours with the package's name does the same{or_torchvision}.",
-        f"{package} should have {found.name}, so its files are from two releases, or did not all load.",
+        f"{if_older}Restart Python or the notebook if {package} was changed while it ran. Otherwise "
+        f"reinstall it: `pip uninstall -y {package}`, delete what is left of its folder, and install it "
+        f"again. A file of yours with the package's name does the same{or_torchvision}.",
+        f"{package} should have {found.name}, so {older}its files are from two releases or did not all load.",
     )

@@ -50,6 +50,7 @@ _NOT_ON_THE_INDEX = {"cuda", "typing", "collections", "pkgutil", "inspect", "dis
 _UPGRADE = re.compile(
     r"(?:[Pp]lease up(?:grade|date)(?: your| to)?|pip install (?:-U|--upgrade)) `?([A-Za-z][\w-]+)"
 )
+_ASKER = re.compile(r"\b([A-Za-z][\w.-]{1,40}) (\d[\w.+]* )?(?:requires|needs|has requirement) ")
 _FOUND_VERSION = re.compile(
     r"\b(?:but|found|you have|got|yet in|current|using)\b(?: [\w-]+){0,3}:? `?[\w-]*==\S*|\w+==\S+ is used"
 )
@@ -59,7 +60,8 @@ def install(package: str, releases: str, failure: Failure) -> str:
     """Words that complete "run ...". torch and its companions move together."""
     catalog = load_catalog()
     if package == TORCH:
-        return f"{install_torch(failure, releases)}, which gives torch{releases}"
+        command = install_torch(failure, releases)
+        return command if f"torch{releases}" in command else f"{command}, which gives torch{releases}"
     if package in COMPANIONS:
         torches = []
         for wheel in installable(catalog, package, None):
@@ -72,7 +74,9 @@ def install(package: str, releases: str, failure: Failure) -> str:
         return install_jax(failure, releases)
     if package == "mmcv":
         # The index has only its source, and mim finds the build for the installed torch.
-        return f'`mim install "mmcv{releases}"`'
+        return f'`pip uninstall -y mmcv mmcv-full` and `mim install "mmcv{releases}"`'
+    if package == "flash-attn":
+        return f'`pip install --no-build-isolation "flash-attn{releases}"`'
     if package == "triton" and failure.on_windows:
         limit = re.search(r"(<=?|==)([\d.]*\d)", releases)
         if (
@@ -101,11 +105,21 @@ def demanded_version(failure: Failure) -> Advice | None:
     if package == "python":
         return Advice(f"Make the environment again with a Python{releases}.")
     fix = f"Run {install(package, releases, failure)}."
-    asker = failure.package
-    if asker and asker != package and "<" in releases:
+    named = _ASKER.search(failure.line)
+    asker = distribution_of(named[1].lower()) if named else ""
+    if not (named and (named[2] or asker in _known_packages())):
+        asker = failure.package or ""
+    torch = public(failure.setup.packages.get(TORCH, ""))
+    if package == TORCH and asker and torch and (release := made_for(asker, torch)):
+        fix += f" Or keep torch {torch}, and install {asker}=={release} from the index that torch came from."
+    elif asker in (TORCH, *COMPANIONS) or (asker and releases.startswith("==")):
+        fix += f" Or keep your {package}, and install a release of {asker} that accepts it."
+    elif asker and asker != package and "<" in releases:
         fix += f" Or upgrade {asker}, which asks for it: `pip install -U {asker}`."
     elif asker and asker != package:
         fix += f" Or go back to an older {asker}, which asks for it."
+    elif not asker and package in (TORCH, "tensorflow") and releases.startswith(">"):
+        fix += f" Or keep your {package}, and go back to an older release of the package that asks."
     return Advice(fix)
 
 

@@ -163,6 +163,13 @@ def misspelt_setting(failure: Failure) -> Advice | None:
 def name_clash(failure: Failure) -> Advice | None:
     """A module of the application has the name of a package, and Python took the wrong one."""
     imported = _IMPORTED_FROM.search(failure.line)
+    if imported and "-packages" in imported[2] and imported[1] in load_lists()["folder_names"]:
+        return Advice(
+            f"Run from the application's top folder, or put that first on PYTHONPATH, and give its "
+            f"{imported[1]} folder an __init__.py. Uninstall the other if you installed it by mistake.",
+            f"An installed package called {imported[1]} probably hides the application's own module.",
+            Cause.NOT_COMPATIBILITY,
+        )
     if imported and "-packages" not in imported[2] and load_table(imported[1]):
         folder = dirname(re.sub(r"\\+", "/", imported[2]))
         if any(dirname(frame.path) == folder for frame in failure.frames):
