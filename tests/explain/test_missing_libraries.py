@@ -61,6 +61,9 @@ def test_an_extension_is_built_for_torchs_cuda_and_gets_no_second_toolkit():
             "cuDNN 8.1",
             "off PATH",
         ),
+        ("external/org_tensorflow/a.cc] Could not load dynamic library 'libcudnn.so.8'", "jaxlib", "conda"),
+        ("ImportError: ops.so: undefined symbol: __cudaRegisterLinkedBinary_9", "-dlink", "LD_LIBRARY_PATH"),
+        ("ld: cannot find -lcublas_device", "Take it out", "LIBRARY_PATH"),
         (f"CUDA 11.4\n{lacks('libnvrtc.so.11.2', 'cupy')}", "To keep this CuPy", "uninstall"),
     ],
 )

@@ -275,7 +275,7 @@ def _holder_for(holders: list[Holder], asker: str | None, cuda: str) -> Holder:
     if asker == "ctranslate2" or (asker != TORCH and is_cudnn_9 and cuda == "11"):
         cuda = USUAL_CUDA
     elif "cudnn" in holders[0].distribution and not is_cudnn_9 and asker in _CUDNN_8_WITH_CUDA_11:
-        cuda = cuda if cuda and asker != "onnxruntime-gpu" else "11"
+        cuda = cuda or "11"
     by_cuda = {holder.cuda: holder for holder in holders}
     return by_cuda.get(cuda) or by_cuda.get(USUAL_CUDA, holders[-1])
 
