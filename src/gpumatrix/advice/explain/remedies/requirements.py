@@ -51,6 +51,7 @@ _UPGRADE = re.compile(
     r"(?:[Pp]lease up(?:grade|date)(?: your| to)?|pip install (?:-U|--upgrade)) `?([A-Za-z][\w-]+)"
 )
 _ASKER = re.compile(r"\b([A-Za-z][\w.-]{1,40}) (\d[\w.+]* )?(?:requires|needs|has requirement) ")
+_NAMES_ANY_PACKAGE = re.compile(r"is required for a normal|, but you(?:'ll)? have ")
 _FOUND_VERSION = re.compile(
     r"\b(?:but|found|you have|got|yet in|current|using)\b(?: [\w-]+){0,3}:? `?[\w-]*==\S*|\w+==\S+ is used"
 )
@@ -186,7 +187,9 @@ def _demand(failure: Failure) -> tuple[str, str] | None:
     for _, name, releases in sorted(found):
         package = distribution_of(name.lower())
         releases = releases.replace(" and ", ",").replace(" ", "").rstrip(".")
-        if (package in _known_packages() or "is required for a normal" in text) and is_specifier(releases):
+        if (package in _known_packages() or _NAMES_ANY_PACKAGE.search(failure.line)) and is_specifier(
+            releases
+        ):
             return package, releases
     return None
 
