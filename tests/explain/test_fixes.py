@@ -97,7 +97,7 @@ def test_numpy_is_moved_away_from_the_major_that_is_installed():
         ("ERROR: ResolutionImpossible\nxformers 0.0.27 depends on torch==2.3.1", "needs torch==2.3.1"),
         ("ERROR: No matching distribution found for torch==2.4.1+cu124", "--torch-backend cu124"),
         ("ERROR: No matching distribution found for torch==2.0.1+cu121", "torch==2.0.1+cu118"),
-        ("Python 3.13.1\nERROR: No matching distribution found for torch==2.1.2", "--python 3.10"),
+        ("Python 3.13.1\nERROR: No matching distribution found for torch==2.1.2", "--python 3.11"),
         ("The detected CUDA version (12.4) mismatches the version that was used to compile\nPyTorch (11.8).",
          "toolkit 11.8"),
         ("nvcc fatal : Unsupported gpu architecture 'compute_120'", "CUDA 12.8 or later"),

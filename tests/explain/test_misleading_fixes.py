@@ -162,7 +162,7 @@ def test_a_passing_mention_does_not_withhold_torch(log):
          "no such torch is known to run on sm_120", "torch=="),
         ("Python 3.8.10\nGPU 0: NVIDIA GeForce RTX 5090\n" + NO_CODE, "Python 3.9 in place", "3.14"),
         ("torch==2.5.1+cu121\nOSError: CUDA_HOME environment variable is not set",
-         "cuda-toolkit=12.1", "kit`"),
+         "CUDA toolkit 12.1", "VERSION"),
     ],
 )  # fmt: skip
 def test_the_fix_agrees_with_the_facts(log, wanted, unwanted):

@@ -119,8 +119,8 @@ def test_lack_of_memory_names_the_programs_own_settings(frame, setting):
         ("ValueError: Unknown CUDA arch (9.0) or GPU not supported", "a torch that knows sm_90"),
         ("PyTorch and torchaudio were compiled with different CUDA. PyTorch has CUDA version 12.1", "cu121"),
         ("TypeError: can't convert cuda:1 device type tensor to numpy.", ".cpu().numpy()"),
-        ("ERROR: No matching distribution found for torch==2.0.1+cu118", "64-bit Python 3.10"),
-        ("ERROR: No matching distribution found for onnxruntime-gpu==1.15.1", "64-bit Python 3.10"),
+        ("ERROR: No matching distribution found for torch==2.0.1+cu118", "64-bit Python 3.11"),
+        ("ERROR: No matching distribution found for onnxruntime-gpu==1.15.1", "64-bit Python 3.11"),
         (f"{NO_CODE}\nGPU 0: Tesla K40m", "No current wheel of torch covers sm_35"),
         ("bitsandbytes was compiled without GPU support.", "pip install -U bitsandbytes"),
         ("modprobe: ERROR: could not insert 'nvidia': Key was rejected by service", "Secure Boot"),
@@ -146,7 +146,7 @@ def test_the_abi_of_a_symbol_is_named_only_where_torch_has_the_other(symbol, tor
 
 @pytest.mark.parametrize(
     ("machine", "words"),
-    [("Python 3.12.4", "with cp312 in its name"), ("OS: Windows 11", "your own system"), ("", "Python 3.9")],
+    [("Python 3.12.4", "with cp312 in its name"), ("OS: Windows 11", "for Windows"), ("", "Python 3.9")],
 )
 def test_a_refused_wheel_is_read_by_its_tags(machine, words):
     error = "ERROR: fast_ops-1.2+cu12-cp39-cp39-linux_x86_64.whl is not a supported wheel on this platform."

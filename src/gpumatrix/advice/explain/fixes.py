@@ -21,6 +21,7 @@ from gpumatrix.advice.explain.remedies import (
     names,
     onnxruntime,
     packages,
+    pythons,
     requirements,
     slips,
     stacks,
@@ -80,8 +81,9 @@ _REMEDIES: dict[Cause, tuple[Remedy, ...]] = {
     ),
     Cause.TOOLCHAIN: (toolchain.other_toolkit, toolchain.unknown_arch, toolchain.compiler_too_new),
     Cause.NO_SUCH_BUILD: (
-        indexes.wheel_for_other_machine,
-        indexes.wheels_for_other_machines,
+        pythons.python_refused,
+        pythons.wheel_for_other_machine,
+        pythons.wheels_for_other_machines,
         indexes.no_such_release,
     ),
 }
@@ -93,7 +95,7 @@ _QUOTED_NAME = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"\{(torch|torch_with|torch_for_old_gpu|same_torch|pair|jax|triton|package|framework"
-    r"|arch|cuda|python|site|update|unset_library_path)"
+    r"|toolkit|arch|cuda|python|site|update|unset_library_path)"
     r"(?::([^}]*))?\}"
 )
 
@@ -152,6 +154,8 @@ def _value(name: str, argument: str, failure: Failure) -> str:
         return jax.install_jax(failure, argument)
     if name == "triton":
         return triton.install_triton(failure)
+    if name == "toolkit":
+        return toolchain.install_toolkit(failure)
     if name == "package":
         is_known = failure.culprit not in (None, *_ONLY_REPORT)
         return str(failure.culprit) if is_known else "the package that failed"
