@@ -53,6 +53,8 @@ def test_the_releases_offered_tell_what_is_wrong_with_the_machine(requirement, m
         (not_found("torch==2.3.0a0+6ddf5cf", "2.2.0, 2.3.0"), "torch==2.3.0", "environment again"),
         (not_found("nvidia-cudnn-cu11==8.5.0.96", "8.9.4.25"), "only for Linux", "too new"),
         (not_found("setuptools>=61", "none"), "proxy", "32-bit"),
+        (not_found("tensorflow-gpu==2.4.0", "2.12.0"), "--python 3.8", "==2.12.0"),
+        (not_found("torch~=1.10.0", "1.11.0, 1.12.0"), "Python 3.6 to 3.9", "on Linux"),
         (not_found("cv2", "none"), "opencv-python", "32-bit"),
         (not_found("cudatoolkit==11.3", "none"), "conda package", "32-bit"),
         ("ERROR: Ignored the following versions that require a different python version: 3.0 Requires-Python"

@@ -30,7 +30,7 @@ _PYTHON = re.compile(
     r"(?:cached|Downloading) \S{1,200}-cp(\d)(\d\d?)-cp\d|(?<![-\w])[Pp]ython[ :=]{0,2}([23])\.(\d\d?)\b"
 )
 # These are source archives that cannot be installed, so pip lists them on every machine.
-_TORCH_STUBS = ("0.1.2", "0.1.2.post1", "0.1.2.post2")
+_STUBS = {TORCH: ("0.1.2", "0.1.2.post1", "0.1.2.post2"), "tensorflow-gpu": ("2.12.0",)}
 
 
 class Unmet(NamedTuple):
@@ -88,8 +88,7 @@ def unmet_in(failure: Failure) -> Unmet | None:
     if listed := _OFFERED.search(failure.message) or _OFFERED.search(text):
         versions = sorted(filter(None, map(parsed, listed[1].split(","))))
         offered = [str(each) for each in [each for each in versions if not each.is_prerelease] or versions]
-        if package == TORCH:
-            offered = [version for version in offered if version not in _TORCH_STUBS]
+        offered = [version for version in offered if version not in _STUBS.get(package, ())]
         is_cut = not listed[2]
     index = _TORCH_INDEX.search(text)
     return Unmet(

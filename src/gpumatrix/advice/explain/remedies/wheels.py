@@ -22,8 +22,7 @@ _WITH_CUDA = (LINUX, WINDOWS)
 # Where any release will do, this Python has had wheels for long, and still gets them.
 _SETTLED_PYTHON = "3.12"
 _OLD_TORCH_ON_WINDOWS = (
-    "take its +cpu or +cuXYZ build with the command on PyTorch's page of previous versions, or from conda's "
-    "pytorch channel"
+    "install it with the command on PyTorch's page of previous versions, or from conda's pytorch channel"
 )
 _ARCHIVES = {
     TORCH: "conda's pytorch channel or PyTorch's page of previous versions",
@@ -80,7 +79,7 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
             f"{make}.",
             f"{has}, and PyPI has none for Windows.",
         )
-    check = "upgrade pip, and check the index or mirror that it uses"
+    check = "upgrade the installer, and check the index or mirror that it uses"
     if WINDOWS in unmet.systems and not unmet.offered:
         check = f"check that the Python is 64-bit, {check}"
     limits = ""
@@ -92,17 +91,19 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
         limits = " On Apple silicon it needs an arm64 Python, and before 2.13 was called tensorflow-macos."
     if LINUX in unmet.systems and numbers(wanted[0].glibc) > (2, 17):
         limits += f" On Linux it needs glibc {wanted[0].glibc}."
+        check = f"compare the glibc (`ldd --version`), {check}"
     if _takes_newest(unmet) and not unmet.offered:
         # The log may be from before today's wheels, so the table does not show that its Python had any.
         message = f"The installer found no {unmet.title} for this Python and system."
         if python and numbers(python) < (3, 11):
             fix = f"First {check}. If the index has no wheels for {python}, use another Python."
             return Advice(fix, message + limits)
-        floor = f" It needs Python {pythons_of(wanted, unmet.systems)[0]} or later." if unmet.releases else ""
+        oldest = pythons_of(wanted, unmet.systems)[0]
+        why = f"older than {oldest} or newer than the wheels" if unmet.releases else "newer than the wheels"
         return Advice(
-            "Most often the Python is newer than the wheels, or 32-bit; `python -VV` shows both. Make "
-            f"{make}. If it stays, upgrade pip, and check the index or mirror that it uses.",
-            message + floor + limits,
+            f"Most often the Python is {why}, or 32-bit; `python -VV` shows both. Make {make}. If it stays, "
+            "upgrade the installer, and check the index or mirror that it uses.",
+            message + limits,
         )
     if python and not unmet.offered and python not in _common_pythons(wanted, unmet.systems)[:-1]:
         fix = (
@@ -156,7 +157,7 @@ def other_pin(unmet: Unmet) -> str:
     offered = unmet.offered_releases
     if not offered:
         return ""
-    if unmet.pinned:
+    if unmet.pinned and numbers(unmet.pinned) <= numbers(offered[-1]):
         nearest = by_distance(offered, unmet.pinned)[0]
     else:
         nearest = offered[0] if unmet.wants_earlier(offered[0]) else offered[-1]
@@ -211,7 +212,9 @@ def _common_pythons(wanted: list[Release], systems: list[str]) -> list[str]:
 
 
 def _in_words(wanted: list[Release], systems: list[str]) -> str:
-    common, pythons = _common_pythons(wanted, systems), pythons_of(wanted, systems)
+    usual = [system for system in systems if system != LINUX_ARM]
+    common = _common_pythons(wanted, systems)
+    pythons = pythons_of(wanted, usual) or common
     words = f"Python {pythons[0]} to {common[-1]}" if pythons[0] != common[-1] else f"Python {common[0]}"
     return words if pythons[-1] == common[-1] else f"{words} (and {pythons[-1]} on Linux)"
 
