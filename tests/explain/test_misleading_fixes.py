@@ -244,3 +244,8 @@ def test_releases_of_torch_that_end_at_2_2_on_a_mac_point_at_the_pythons_process
     )
     assert "arm64" in first(log).fix
     assert "arm64" not in first(log.replace("2.2.2)", "2.2.2, 2.3.0)")).fix
+
+
+@pytest.mark.parametrize(("python", "numpy"), [("", '"numpy<2"'), ("Python 3.8\n", "numpy==1.24.4")])
+def test_numpy_is_pinned_exactly_only_for_a_known_python(python, numpy):
+    assert f" {numpy}`" in first(f"{python}torch 2.0.1+cpu\n{NO_CUDA}").fix

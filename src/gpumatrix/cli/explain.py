@@ -72,6 +72,8 @@ def _show(explanation: Explanation) -> None:
         is_repeat = finding.fix and finding.fix in fixes_shown
         show_findings([structs.replace(finding, fix="As above.") if is_repeat else finding])
         fixes_shown.add(finding.fix)
+    if any("`uv pip " in fix for fix in fixes_shown):
+        show("\n`pip install uv` gives uv. Outside a virtual or conda environment, it needs --system.")
     setup = explanation.setup
     machine = {"GPU": setup.gpu, "driver": setup.driver, "Python": setup.python, "platform": setup.platform}
     details = [

@@ -44,7 +44,7 @@ _FRAMEWORKS = {
         r"|Failed to get convolution algorithm|Blas \w{4,12} launch failed|OOM when allocating tensor"
         r"|CUDA runtime implicit initialization"
     ),
-    "ggml": re.compile(r"ggml|ollama|llama[._]cpp|llama runner"),
+    "ggml": re.compile(r"ggml|ollama|llama[._]cpp|llama runner|llama_model_load"),
     "cupy": re.compile(r"cupy|CuPy"),
     "ctranslate2": re.compile(r"ctranslate2|faster[_-]whisper|CUDA failed with error"),
     "onnxruntime": re.compile(r"onnxruntime|ONNX ?Runtime|Non-zero status code returned while"),

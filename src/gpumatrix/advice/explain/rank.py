@@ -91,7 +91,7 @@ def rank(
         findings.append(replace(candidate.finding, fix=candidate.fill_in(candidate.finding.fix)))
     for finding in verdict:
         # That `check` lacks a fact is no help to somebody who has an error.
-        if finding.severity is Severity.WARNING and (finding.fix or finding.cause is not Cause.UNKNOWN):
+        if finding.severity is Severity.WARNING and finding.cause is not Cause.UNKNOWN:
             findings.append(finding)
     if findings[0].cause is Cause.NOT_COMPATIBILITY:
         # The program got as far as its own bug, so nothing else here is what stopped it.

@@ -40,6 +40,7 @@ _LIKELY_CUDA = "12.8"
 _ABOUT_THE_DRIVER = (Cause.DRIVER_TOO_OLD, Cause.GPU_NOT_VISIBLE)
 _DRIVERS_CUDA = re.compile(r"found version (\d\d?)0(\d)0\)")
 _RELEASES_TRIED = 3
+_NUMPY_1 = re.compile(r"numpy==1\.[\d.]+")
 _OLD_GPU = "sm_61"
 _JETSONS = (32, 53, 62, 72, 87)
 # Where the log gives no torch, its wording or its Python still shows roughly how old the code is.
@@ -228,7 +229,11 @@ def _described(suggestion: Suggestion, python: str | None, says_driver: bool) ->
         # The nearest Python suits the application's other pins best.
         later = [each for each in suggestion.pythons if numbers(each) > numbers(python or "3")]
         needs.append(f"Python {later[0] if later else suggestion.pythons[-1]} in place of {python}")
-    return f"`{suggestion.command}`" + (f" (needs {' and '.join(needs)})" if needs else "")
+    command = suggestion.command
+    if python is None:
+        # No one release of NumPy 1 has wheels for every Python that an old torch has.
+        command = _NUMPY_1.sub('"numpy<2"', command)
+    return f"`{command}`" + (f" (needs {' and '.join(needs)})" if needs else "")
 
 
 @lru_cache(maxsize=64)
