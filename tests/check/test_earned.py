@@ -1,5 +1,7 @@
 """`expected` needs everything that decides to have been read."""
 
+import re
+
 import pytest
 
 WHEEL = "https://wheels.example/jp6/torch-2.8.0-cp310-cp310-linux_x86_64.whl"
@@ -131,3 +133,10 @@ def test_the_first_line_is_the_verdict_on_all_gpus(cli):
     shown = cli("check", "--gpu", "T4", "--gpu", "B200", "--platform", "linux", "torch==2.5.1").stdout
     lines = [line.split()[:3] for line in shown.splitlines()[2:4]]
     assert lines == [["sm_75", "Turing", "expected"], ["sm_100", "Blackwell", "incompatible"]]
+
+
+@pytest.mark.parametrize("pin", ["jax", "jax==0.12.2", "jax[cuda12]==0.12.2", "jax[cuda13]==0.12.2"])
+def test_a_jax_whose_plugin_is_not_published_is_never_advised(ask, pin):
+    fixes = " ".join(finding["fix"] for finding in ask("H100", pin)["findings"])
+    for advised in re.findall(r'"(jax\[\w+\]==[\d.]+)"', fixes) or [pin]:
+        assert ask("H100", advised)["status"] == "expected"

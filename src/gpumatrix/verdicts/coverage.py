@@ -13,7 +13,6 @@ from gpumatrix.model.verdict import Cause, ComponentFinding, Finding, Severity
 from gpumatrix.verdicts.components import importing, using
 from gpumatrix.verdicts.nvidia import is_toolkit_wheel
 from gpumatrix.verdicts.requirements import needs
-from gpumatrix.verdicts.versions import public
 
 
 def _open_question(message: str, components: Iterable[str] = (), fix: str = "") -> ComponentFinding:
@@ -105,9 +104,8 @@ def _missing_gpu_parts(facts: StackFacts) -> Iterator[ComponentFinding]:
             yield _open_question(message, using(name), f"use a newer {name}, or run `gpumatrix doctor` there")
             continue
         message = f"{_title(name, version)} has no GPU code of its own, and the stack lacks {lacking}"
+        # No version is named, since this release may lack its GPU part. An installer keeps one that has it.
         with_extra = f"{name}[{family.gpu_extras[0]}]"
-        if version != AUTO:
-            with_extra += f"=={public(version)}"
         fix = f'install "{with_extra}"; in a matrix, list the packages that this extra brings'
         # An unread part may hold it. Beside something else that computes, it may be meant for the CPU.
         if facts.unread.keys().isdisjoint(family.parts) and not _computes_on_a_gpu(facts):

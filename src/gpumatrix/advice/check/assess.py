@@ -132,17 +132,18 @@ def _with_what_they_bring(
         with_extras = dict(question.extras)
         for name, extra in missing.items():
             with_extras[name] = (*question.extras.get(name, ()), extra)
-            findings.append(_about_a_missing_extra(name, resolution.versions[name], extra))
+            pin = extras.installable_pin(name, resolution.versions[name], extra, question, catalog)
+            findings.append(_about_a_missing_extra(name, extra, pin))
         resolution = with_requirements(versions, replace(question, extras=with_extras), catalog)
         question = replace(question, extras=dict(resolution.extras))
+    findings += extras.unpublished_parts(resolution.versions, question, catalog)
     complete = resolution.versions | extras.nvidia_wheels(resolution.versions, question, catalog)
     complete.pop(TOOLKIT, None)  # it holds nothing, and its extras have just been followed
     return complete, question, findings
 
 
-def _about_a_missing_extra(name: str, version: str, extra: str) -> Finding | Assumption:
+def _about_a_missing_extra(name: str, extra: str, pin: str) -> Finding | Assumption:
     """A package that would quietly compute on the CPU must not get a yes. Any other fails at once."""
-    pin = f"{name}[{extra}]" if version == AUTO else f"{name}[{extra}]=={version}"
     message = f"without an extra such as [{extra}], {name} has no GPU code"
     if family_of(name).falls_back_to_cpu:
         return _open_question(message, fix=f'install "{pin}", and ask about that')

@@ -106,6 +106,44 @@ def gpu_extra(name: str, version: str, question: Question, catalog: Releases) ->
     return max(family_of(name).gpu_extras, key=pinned_among)
 
 
+def _newer_than_its_part(
+    name: str, version: str, extra: str, question: Question, catalog: Releases
+) -> str | None:
+    """The part of its family, such as jax's plugin, whose known releases are all too old for this extra."""
+    for other, needed in (_added(name, version, extra, question, catalog) or {}).items():
+        releases = catalog.versions(other)
+        is_a_part = family_of(other).name == family_of(name).name
+        if is_a_part and releases and (needed.specifier & f"<={releases[-1]}").is_unsatisfiable():
+            return other
+    return None
+
+
+def installable_pin(name: str, version: str, extra: str, question: Question, catalog: Releases) -> str:
+    """The pin with this extra, or an earlier one where a jax was published before its plugin."""
+    if version == AUTO:
+        return f"{name}[{extra}]"
+    if not _newer_than_its_part(name, version, extra, question, catalog):
+        return f"{name}[{extra}]=={version}"
+    for earlier in installable_versions(name, question, catalog):
+        if not _newer_than_its_part(name, earlier, extra, question, catalog):
+            return f"{name}[{extra}]=={earlier}"
+    return f"{name}[{extra}]"
+
+
+def unpublished_parts(
+    versions: Mapping[str, str], question: Question, catalog: Releases
+) -> Iterator[Finding]:
+    """The part may have been published since the catalog was made, so this only leaves the answer open."""
+    for name, extra in _asked_extras(versions, question):
+        part = _newer_than_its_part(name, versions[name], extra, question, catalog)
+        if part and versions.get(part, AUTO) == AUTO:
+            newest = catalog.versions(part)[-1]
+            asker = f"{name}[{extra}] {versions[name]}"
+            message = f"{asker} needs a newer {part} than {newest}, the last that is known"
+            fix = f'install "{installable_pin(name, versions[name], extra, question, catalog)}"'
+            yield Finding(Cause.UNKNOWN, Severity.WARNING, message, fix=fix)
+
+
 def _torch_brings(versions: Mapping[str, str], question: Question, catalog: Releases) -> set[str]:
     if TORCH not in versions:
         return set()
