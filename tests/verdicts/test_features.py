@@ -67,3 +67,11 @@ def test_where_the_torch_probes_apply(torch, gpu, left_out):
     packages = {"torch": torch, "triton": "auto"}
     later = [name for name in NAMES if name not in FIRST_NAMES]
     assert [name for name in later if exclusion(name, packages, gpu)] == left_out.split()
+
+
+@pytest.mark.parametrize("beside", [(), ("torch==2.1.2",)])
+@pytest.mark.parametrize(("gpu", "warns"), [("V100", True), ("T4", True), ("A100", False)])
+def test_a_triton_that_lacks_a_feature_gets_one_warning_with_or_without_torch(cli, gpu, warns, beside):
+    answer = cli("check", "--json", "--gpu", gpu, "triton==2.1.0", *beside).json
+    severities = [each["severity"] for each in answer["findings"] if "attention kernel" in each["message"]]
+    assert (answer["status"], severities) == ("expected", ["warning"] * warns)

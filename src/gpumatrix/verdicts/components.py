@@ -117,3 +117,8 @@ def _unprobed_components(named: Iterable[str], applying: Collection[str]) -> fro
                 if family_in(need) == family and not is_optional_feature(need):
                     components.add(need)
     return frozenset(components)
+
+
+def is_untried_feature(component: str, scope: ProbeScope) -> bool:
+    """Whether it is an optional feature of a package that the user asked for and no probe can try."""
+    return is_optional_feature(component) and family_in(component) in scope.unprobed

@@ -39,6 +39,7 @@ from gpumatrix.verdicts.components import (
     family_in,
     is_loading,
     is_optional_feature,
+    is_untried_feature,
     outlasts_a_pass,
     scope_of,
 )
@@ -135,14 +136,26 @@ def evaluate(
     beyond_probes = _beyond_probes(facts, prediction, applying, scope, probes.is_default)
     evaluation = _conclude(outcomes, prediction, beyond_probes, target.gpu, evidence)
 
-    if evaluation.status is Status.PASS and (notes := tuple(_left_out_probes(facts, target, specs))):
-        return dataclasses.replace(evaluation, findings=(*evaluation.findings, *notes))
+    remarks = list(_untried_features(prediction, scope))
+    if evaluation.status is Status.PASS:
+        remarks += _left_out_probes(facts, target, specs)
+    if remarks:
+        return dataclasses.replace(evaluation, findings=by_severity((*evaluation.findings, *remarks)))
     return evaluation
 
 
 def _listed_probes(probes: ProbeSet, facts: StackFacts) -> list[ProbeSpec]:
     specs = family_probes.with_family_probes(probes.specs, facts.named) if probes.is_default else probes.specs
     return [spec for spec in specs if family_probes.is_listed(spec, facts.packages)]
+
+
+def _untried_features(prediction: Prediction, scope: ProbeScope) -> Iterator[Finding]:
+    """No probe tries a triton without torch, but whoever names it should hear of a feature that it lacks."""
+    if not scope.unprobed:
+        return
+    for finding, components in prediction.components.items():
+        if components and all(is_untried_feature(component, scope) for component in components):
+            yield replace(_as_warning(finding), probes=())
 
 
 def _left_out_probes(facts: StackFacts, target: Target, specs: Sequence[ProbeSpec]) -> Iterator[Finding]:
