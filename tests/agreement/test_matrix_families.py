@@ -96,3 +96,11 @@ def test_every_incompatible_cell_of_the_shipped_table_has_a_fix_with_a_version()
     rejected = [cell for cell in cells if cell.status == "incompatible"]
     vague = {cell.findings[0].fix for cell in rejected if not re.search(r"\d\.\d", cell.findings[0].fix)}
     assert len(rejected) > 300 and not vague
+
+
+def test_check_gives_the_fix_that_the_table_gives(plan, cli):
+    cell = plan("B200", onnxruntime="1.32.0")
+    checked = cli(
+        "check", "--json", "--gpu", "B200", "--python", cell["pins"]["python"], "onnxruntime-gpu==1.32.0"
+    ).json
+    assert checked["findings"][0]["fix"] == cell["findings"][0]["fix"] == "use onnxruntime-gpu 1.28.0"

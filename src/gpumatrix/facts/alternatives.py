@@ -53,7 +53,7 @@ def _fix(
                 )
     releases = catalog.versions(name)
     where = f"{target.gpu} with an Arm processor" if target.platform == LINUX_ARM else target.gpu
-    return f"no release of {name} from {releases[0]} to {releases[-1]} works on {where}"
+    return f"no release of {name} from {releases[0]} to {releases[-1]} is expected to work on {where}"
 
 
 def _advice(

@@ -22,6 +22,7 @@ from gpumatrix.advice.check.resolve import (
 )
 from gpumatrix.advice.check.suggestion import nearest_stack, newest_stack
 from gpumatrix.catalog.store import load_catalog
+from gpumatrix.facts.alternatives import with_named_versions
 from gpumatrix.formatting import join_with_and
 from gpumatrix.model.families import TORCH, family_of
 from gpumatrix.model.stack import AUTO
@@ -150,7 +151,7 @@ def _answer(
     judged = {name: version for name, version in found.judged.items() if version != AUTO}
     asked_for = {name: version for name, version in judged.items() if name not in came_along}
     findings = (
-        *_with_a_way_to_settle(found, question),
+        *_with_fixes(found, question, catalog),
         *_libraries_to_add(found, question),
         *_chosen_versions(judged, versions, question),
         *extras.idle(versions, question, catalog),
@@ -174,9 +175,15 @@ def _answer(
     )
 
 
-def _with_a_way_to_settle(found: Assessment, question: Question) -> Iterator[Finding]:
-    """That a package has not been read is the one open question about loading it that comes without a fix."""
-    for finding in found.evaluation.findings:
+def _with_fixes(found: Assessment, question: Question, catalog: Releases) -> Iterator[Finding]:
+    """The evaluation's findings, with the fixes that only the catalog or the command can give."""
+    findings = found.evaluation.findings
+    if found.rejected and not question.is_overview:
+        # A release cures its fault whatever the driver is, which has findings of its own.
+        any_driver = structs.replace(question.target, driver=None)
+        findings = with_named_versions(found.evaluation, found.facts, any_driver, catalog)
+    for finding in findings:
+        # That a package has not been read is the one open question about loading it that has no fix.
         components = found.evaluation.prediction.components.get(finding, ())
         is_about_unread = any(importing(name)[0] in components for name in found.facts.unread)
         if finding.is_open_question and is_about_unread and not (finding.fix or question.is_resolved):
