@@ -13,6 +13,7 @@ from gpumatrix.model.verdict import Finding, Severity
 from gpumatrix.verdicts.components import family_in, is_whole_package
 from gpumatrix.verdicts.evaluate import Evaluation
 from gpumatrix.verdicts.judge import judge
+from gpumatrix.verdicts.rules import warns_of_the_gpu
 from gpumatrix.verdicts.torch_builds import builds_of_torch
 from gpumatrix.verdicts.versions import Releases, by_distance, installable, local_label, same_version
 
@@ -39,21 +40,32 @@ def _fix(
 ) -> str:
     """It keeps the stack's torch and Python if any release allows that."""
     for kept_torch, kept_python in dict.fromkeys([(torch, python), (None, python), (None, None)]):
-        for version in _candidates(name, own, kept_python, target, catalog):
-            # The release that was found at fault is still a cure if it is torch that has to change.
-            is_a_change = not same_version(version, own) or kept_torch != torch
-            if is_a_change and _is_sound(name, version, kept_torch, target, catalog):
-                return _advice(
-                    name,
-                    version,
-                    torch if kept_torch != torch else None,
-                    python != kept_python,
-                    target,
-                    catalog,
-                )
+        candidates = list(_candidates(name, own, kept_python, target, catalog))
+        # The release that was found at fault is still a cure if it is torch that has to change.
+        if kept_torch == torch:
+            candidates = [version for version in candidates if not same_version(version, own)]
+        if version := _best(name, candidates, kept_torch, target, catalog):
+            lost_torch = torch if kept_torch != torch else None
+            return _advice(name, version, lost_torch, python != kept_python, target, catalog)
     releases = catalog.versions(name)
     where = f"{target.gpu} with an Arm processor" if target.platform == LINUX_ARM else target.gpu
     return f"no release of {name} from {releases[0]} to {releases[-1]} is expected to work on {where}"
+
+
+def _best(
+    name: str, candidates: list[str], torch: str | None, target: Target, catalog: Releases
+) -> str | None:
+    """The first sound release, and if possible one that no rule of its own warns of on this GPU."""
+    first_sound = None
+    for version in candidates:
+        is_warned_of = warns_of_the_gpu({name: version}, target)
+        if first_sound and is_warned_of:
+            continue
+        if _is_sound(name, version, torch, target, catalog):
+            if not is_warned_of:
+                return version
+            first_sound = version
+    return first_sound
 
 
 def _advice(

@@ -112,6 +112,15 @@ def speak_against(versions: Mapping[str, str], target: Target) -> bool:
     return False
 
 
+def warns_of_the_gpu(versions: Mapping[str, str], target: Target) -> bool:
+    """Whether a rule warns that one of these packages, as a whole, was not built for the GPU."""
+    for rule, _ in matching(StackFacts(None, unread=dict(versions)), target.platform):
+        is_such_a_warning = (rule.cause, rule.severity) == (Cause.ARCH_NOT_BUILT, Severity.WARNING)
+        if is_such_a_warning and all(map(is_whole_package, rule.affects)) and _holds_on(rule, target.gpu):
+            return True
+    return False
+
+
 def _holds_on(rule: Rule, gpu: str) -> bool:
     return rule.gpus is None or (gpu != CPU and rule.gpus[0] <= gpu_order(gpu) <= rule.gpus[1])
 
