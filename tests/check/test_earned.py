@@ -140,3 +140,10 @@ def test_a_jax_whose_plugin_is_not_published_is_never_advised(ask, pin):
     fixes = " ".join(finding["fix"] for finding in ask("H100", pin)["findings"])
     for advised in re.findall(r'"(jax\[\w+\]==[\d.]+)"', fixes) or [pin]:
         assert ask("H100", advised)["status"] == "expected"
+
+
+def test_a_local_project_without_a_name_is_called_one(ask, tmp_path):
+    (tmp_path / "requirements.txt").write_text("-e .\ntorch==2.8.0\n")
+    answer = ask("H100", "-r requirements.txt")
+    assert (answer["status"], answer["unjudged"]) == ("unknown", ['the local project "."'])
+    assert 'the local project "." has not been read' in messages(answer)

@@ -97,7 +97,7 @@ def test_what_a_stack_cannot_hold_is_named(stacks, write, caplog):
     (stack,) = stacks("numpy\n-e .\n-f https://files.example/list.html\n--pre")
     assert stack.packages == {"numpy": "auto"}
     for named in (
-        ". is left out",
+        'the local project "." is left out',
         "https://files.example/list.html are not searched",
         "--pre is not applied",
     ):

@@ -189,7 +189,7 @@ class _Merger:
                 address.startswith("git+") or dependency.is_wheel or dependency.name in self.axes
             ):
                 self.warnings.append(
-                    f"{shown_address(address)} is left out, with whatever a setup.py there asks for; "
+                    f"{dependency.shown_source} is left out, with whatever a setup.py there asks for; "
                     'give code under "files", or a wheel or a repository under "packages"'
                 )
                 continue

@@ -14,7 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
 from gpumatrix.errors import BadInput
-from gpumatrix.formatting import join_choices, quoted
+from gpumatrix.formatting import join_choices, quoted, shown_address
 from gpumatrix.model.families import TORCH, family_of, gpu_packages_behind
 from gpumatrix.verdicts.requirements import marker_environment
 
@@ -47,6 +47,14 @@ class Dependency(Struct, frozen=True):
     @property
     def is_wheel(self) -> bool:
         return _WHEEL.search(unquote(self.address or "")) is not None
+
+    @property
+    def shown_source(self) -> str:
+        """Its address without credentials. Alone, the `.` of `-e .` would read as punctuation."""
+        address = shown_address(self.address or "")
+        if not self.name and re.fullmatch(r"[./\\]+", address):
+            return f'the local project "{address}"'
+        return address
 
     @property
     def brings_torch(self) -> bool:

@@ -6,7 +6,6 @@ from itertools import filterfalse
 from pathlib import Path
 
 from gpumatrix.advice.check.question import Question
-from gpumatrix.formatting import shown_address
 from gpumatrix.locks import addresses
 from gpumatrix.model.families import TORCH, on_torch_index
 from gpumatrix.model.target import Target
@@ -101,7 +100,7 @@ class Pins:
     def _pins(self, merged: dict[str, Dependency]) -> dict[str, str]:
         pins = {}
         for dependency in merged.values():
-            address = shown_address(dependency.address or "")
+            address = dependency.shown_source
             if address and not dependency.is_wheel:
                 pins[dependency.name or address] = f"@ {address}"
             elif dependency.conda is CondaBuild.UNKNOWN:
