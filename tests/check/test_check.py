@@ -295,6 +295,6 @@ def test_the_table_at_hand_gives_the_same_answer_as_when_it_is_named(cli, monkey
 def test_a_damaged_cell_in_the_table_at_hand_is_named(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "results").mkdir()
-    (tmp_path / "results/table.json").write_text('{"version": 1, "cells": [{"status": "pass"}]}')
+    (tmp_path / "results/table.json").write_text('{"version": 1, "cells": [{"status": "fail"}]}')
     answer = cli("check", "--gpu", "T4", "torch==2.8.0")
     assert (answer.code, "table.json" in answer.stderr) == (2, True)

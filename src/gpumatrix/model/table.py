@@ -60,6 +60,11 @@ class Cell(Struct, frozen=True, kw_only=True):
         return any(probe.emulated and probe.launcher and probe.required for probe in self.probes.values())
 
 
+def was_settled_by_a_run(status: Status, blessed: bool) -> bool:
+    """Whether a cell failed or has a blessed image. Only these two fields need be decoded to tell."""
+    return blessed or status is Status.FAIL
+
+
 class Table(Struct, frozen=True):
     version: Literal[1]
     cells: tuple[Cell, ...]

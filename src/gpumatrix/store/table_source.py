@@ -12,7 +12,7 @@ import msgspec
 from gpumatrix.errors import BadInput, InfrastructureError
 from gpumatrix.files import read_record
 from gpumatrix.formatting import without_credentials
-from gpumatrix.model.table import Cell, Table
+from gpumatrix.model.table import Cell, Table, was_settled_by_a_run
 from gpumatrix.model.verdict import Status
 from gpumatrix.store.layout import Layout
 
@@ -120,7 +120,7 @@ def find_table(source: str | None) -> FoundTable | None:
 
 
 def load_runs(source: str | None) -> Table | None:
-    """The table that `find_table` gives, which may lack the cells that have not run.
+    """The table that `find_table` gives, which may lack the cells that no run has settled.
 
     Most cells are predictions, and decoding those would add a twentieth to the time of `check`.
     """
@@ -130,7 +130,7 @@ def load_runs(source: str | None) -> Table | None:
             cells = []
             for raw in read_record(default, _UnreadTable, max_bytes=MAX_TABLE_BYTES).cells:
                 outcome = msgspec.json.decode(raw, type=_Outcome)
-                if outcome.blessed or outcome.status in (Status.PASS, Status.FAIL):
+                if was_settled_by_a_run(outcome.status, outcome.blessed):
                     cells.append(msgspec.json.decode(raw, type=Cell))
             return Table(1, tuple(cells))
     found = find_table(source)

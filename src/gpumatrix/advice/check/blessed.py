@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 
 from gpumatrix.advice.check.question import Question
-from gpumatrix.model.table import Cell, Table
-from gpumatrix.model.verdict import Cause, Finding, Severity, Status
+from gpumatrix.model.table import Cell, Table, was_settled_by_a_run
+from gpumatrix.model.verdict import Cause, Finding, Severity
 from gpumatrix.verdicts.query import StackQuery, driver_fits, package_versions
 from gpumatrix.verdicts.versions import minor_release, same_version
 
@@ -19,7 +19,7 @@ def cells_that_ran(table: Table | None, question: Question) -> list[Cell]:
     cells = []
     for cell in table.cells:
         is_here = (cell.gpu, cell.platform) == (target.gpu, target.platform)
-        has_run = cell.blessed or cell.status is Status.FAIL
+        has_run = was_settled_by_a_run(cell.status, cell.blessed)
         if is_here and has_run and driver_fits(cell, target.driver) and not query.unmet_pins(cell):
             cells.append(cell)
     return cells
