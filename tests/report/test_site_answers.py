@@ -18,7 +18,10 @@ from support.browser import commands_in, open_tab, serving
 from gpumatrix.advice.check.suggestion import install_command
 from gpumatrix.catalog.store import SHIPPED, VARIABLE
 from gpumatrix.gpus import describe
+from gpumatrix.model.table import Table
 from gpumatrix.model.verdict import DriverRange
+from gpumatrix.report.derive import write_views
+from gpumatrix.store.layout import Layout
 
 ROOT = Path(__file__).parents[2]
 FEW_RELEASES = {
@@ -238,8 +241,9 @@ def test_a_no_says_what_it_gives_up_and_how_to_install_the_rest(tab, cli, site, 
 
 
 @pytest.mark.parametrize("xformers", ["0.0.19", "0.0.22", "0.0.22.post2", "0.0.22.post7", "0.0.23"])
-def test_a_release_that_pytorchs_index_lacks_is_installed_as_check_does_it(tab, site, xformers):
-    open_site(tab, site, "H100")
+def test_a_release_that_pytorchs_index_lacks_is_installed_as_check_does_it(tab, tmp_path, xformers):
+    write_views(Table(1, ()), Layout(tmp_path))  # with the whole catalog, which has these releases
+    open_site(tab, tmp_path)
     pins = ["torch==2.0.1+cu118", f"xformers=={xformers}"]
     command = tab.evaluate("(pins) => installPinsBox(pins, '3.11').querySelector('code').textContent", pins)
     installs = [line.removesuffix(" &&") for line in command.splitlines() if "pip install" in line]

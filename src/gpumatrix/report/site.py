@@ -10,6 +10,7 @@ from string import Template
 
 import msgspec
 
+from gpumatrix.catalog.store import load_catalog
 from gpumatrix.gpus import DECORATION, comes_with_arm, describe, known_gpus, spellings
 from gpumatrix.model.families import TORCH, all_families, family_of
 from gpumatrix.model.records import LAUNCHERS
@@ -19,7 +20,7 @@ from gpumatrix.model.verdict import DRIVER_BRANCH_WIDTH
 from gpumatrix.report.grid import MEANINGS, grid_of
 from gpumatrix.report.pool import Pool
 from gpumatrix.report.surroundings import Surroundings
-from gpumatrix.verdicts.torch_builds import first_on_torch_index
+from gpumatrix.verdicts.torch_builds import predates_torch_index
 
 _PAGE = Path(__file__).parent / "page"
 _STYLES = ("page.css", "marks.css", "answer.css", "grid.css", "details.css")
@@ -104,6 +105,12 @@ def _packages() -> dict[str, dict[str, object]]:
                 "bringsTorch": own.brings_torch,
                 # torch finds NVIDIA's wheels by itself, and so loads them for its extensions too.
                 "needsLibraryPath": own.has_kernels and not own.brings_torch and name != TORCH,
-                "firstOnTorchIndex": first_on_torch_index(name),
+                "onlyOnPypi": _only_on_pypi(name),
             }
     return packages
+
+
+def _only_on_pypi(name: str) -> list[str]:
+    """The pins that PyTorch's index lacks. The page offers no release that is not in the catalog."""
+    releases = load_catalog().versions(name)
+    return [f"{name}=={version}" for version in releases if predates_torch_index(name, version)]

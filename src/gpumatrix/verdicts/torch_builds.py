@@ -137,16 +137,10 @@ def with_build_label(name: str, version: str, backend: str | None) -> str:
     return f"{version}+{backend}"
 
 
-def first_on_torch_index(name: str) -> str | None:
-    """The package's first release on PyTorch's index, if that is known to lack earlier ones."""
-    entry = declarations()["on_index"].get(name)
-    return str(entry["first"]) if entry else None
-
-
 def predates_torch_index(name: str, version: str) -> bool:
     """Whether PyTorch's index has later releases of this package, but only PyPI has this one."""
-    first, release = first_on_torch_index(name), parsed(version)
-    return first is not None and release is not None and release < Version(first)
+    entry, release = declarations()["on_index"].get(name), parsed(version)
+    return entry is not None and release is not None and release < Version(entry["first"])
 
 
 def as_published(pin: str) -> str:

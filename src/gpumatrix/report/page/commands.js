@@ -50,19 +50,12 @@ function libraryPath(backend) {
   return `export LD_LIBRARY_PATH=${found}\${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}`;
 }
 
-// With --torch-backend, uv looks for a package on PyTorch's index alone, which may lack its early releases.
-function predatesTorchIndex(requirement) {
-  const [name, version] = requirement.split("==");
-  const first = packageOf(name).firstOnTorchIndex;
-  if (!first || !version) return false;
-  const gap = compareVersions(version, first);
-  return gap < 0 || (gap === 0 && suffixOf(version) < suffixOf(first));
-}
-
 function installBox(caption, { python, backend, names, requirements }) {
   const needsPath = names.some((name) => packageOf(name).needsLibraryPath);
   const install = ["uv", "pip", "install", "--python", ".venv"];
-  const later = backend ? requirements.filter(predatesTorchIndex) : [];
+  // With --torch-backend, uv would look for these on PyTorch's index alone.
+  const onlyOnPypi = names.flatMap((name) => packageOf(name).onlyOnPypi ?? []);
+  const later = backend ? requirements.filter((requirement) => onlyOnPypi.includes(requirement)) : [];
   const atOnce = requirements.filter((requirement) => !later.includes(requirement));
   const lines = [
     shellLine("uv", "venv", "--python", python),
