@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpumatrix.model.records import Build, Evidence
+from gpumatrix.model.records import Build, Evidence, StageFailure
 from gpumatrix.model.stack import CPU
 from gpumatrix.model.table import Tested
-from gpumatrix.model.verdict import Cause, DriverRange, Status, driver_key
+from gpumatrix.model.verdict import Cause, DriverRange, Finding, Status, driver_key
 
 Hardware = tuple[str | None, str | None]  # GPU model and driver
 
@@ -16,6 +16,17 @@ Hardware = tuple[str | None, str | None]  # GPU model and driver
 class Run(NamedTuple):
     path: str  # of its record, relative to `results/`
     record: Evidence
+
+
+@dataclass(frozen=True)
+class CellEvidence:
+    """What has happened to one stack on one gpu, with its present recipe."""
+
+    runs: Sequence[Run] = ()
+    stage_failures: Sequence[StageFailure] = ()
+    builds: Sequence[Build] = ()  # oldest first
+    # What is wrong with the machine at hand. An error among these means that no run there can be trusted.
+    machine: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
