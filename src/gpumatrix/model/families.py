@@ -73,6 +73,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True, cache_hash=True):
     unlabelled: bool = False
     drivers: DriverRange | None = None
     needs: str = ""
+    caps: str = ""  # a distribution of `when`, whose releases from the start of its range on are refused
 
 
 class Family(Struct, frozen=True, forbid_unknown_fields=True):

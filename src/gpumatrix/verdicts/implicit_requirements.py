@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cache
 
 import msgspec
-from packaging.specifiers import SpecifierSet
 
 from gpumatrix.files import read_data
 from gpumatrix.model.verdict import Addition
@@ -19,21 +18,6 @@ class ImplicitRequirement(msgspec.Struct, frozen=True, forbid_unknown_fields=Tru
     source: str
     for_users: bool = False  # the stacks that `check` suggests gain it too
     decides: bool = False  # the package fails without it, so `check` names it as an assumption
-
-
-class Cap(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Releases of `capped` from `below` on refuse `package`. It binds only those who install `capped`."""
-
-    package: str
-    versions: str
-    capped: str
-    below: str
-    source: str
-
-
-@cache
-def _caps() -> tuple[Cap, ...]:
-    return msgspec.convert(read_data("implicit_requirements.toml")["cap"], tuple[Cap, ...])
 
 
 @cache
@@ -59,14 +43,3 @@ def deciding_requirements(versions: Mapping[str, str]) -> list[str]:
         if entry.decides and satisfies(versions.get(entry.package, ""), entry.versions):
             deciding.append(entry.add)
     return list(dict.fromkeys(deciding))
-
-
-def missing_caps(versions: Mapping[str, str], ranges: Mapping[str, SpecifierSet]) -> dict[str, str]:
-    """For each of the ranges that admits a release which refuses these versions, the bound that it lacks."""
-    missing = {}
-    for cap in _caps():
-        if cap.capped not in ranges or not satisfies(versions.get(cap.package, ""), cap.versions):
-            continue
-        if not (ranges[cap.capped] & f">={cap.below}").is_unsatisfiable():
-            missing[cap.capped] = f"<{cap.below}"
-    return missing

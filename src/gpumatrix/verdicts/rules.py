@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from msgspec.structs import replace
+from packaging.specifiers import SpecifierSet
 
 from gpumatrix.model.facts import Host, StackFacts
 from gpumatrix.model.families import TORCH, Rule, all_families, family_of, is_described
@@ -119,6 +120,32 @@ def warns_of_the_gpu(versions: Mapping[str, str], target: Target) -> bool:
         if is_such_a_warning and all(map(is_whole_package, rule.affects)) and _holds_on(rule, target.gpu):
             return True
     return False
+
+
+def missing_caps(versions: Mapping[str, str], ranges: Mapping[str, SpecifierSet]) -> dict[str, str]:
+    """For each of the ranges that admits a release which refuses these versions, the bound that it lacks."""
+    missing: dict[str, str] = {}
+    for below, rule in _caps():
+        if rule.caps not in ranges or rule.caps in missing:
+            continue
+        others = [(name, span) for name, span in rule.when if name != rule.caps]
+        applies = all(name in versions and _is_in(versions[name], span) for name, span in others)
+        if applies and not (ranges[rule.caps] & f">={below}").is_unsatisfiable():
+            missing[rule.caps] = f"<{below}"
+    return missing
+
+
+@cache
+def _caps() -> list[tuple[str, Rule]]:
+    """The rules that cap a distribution, each after the first release that it refuses, lowest first."""
+    caps = []
+    for family in all_families():
+        for rule in family.rules:
+            if rule.caps:
+                refused = SpecifierSet(dict(rule.when)[rule.caps])
+                (first,) = (clause.version for clause in refused if clause.operator == ">=")
+                caps.append((first, rule))
+    return sorted(caps, key=lambda cap: numbers(cap[0]))
 
 
 def _holds_on(rule: Rule, gpu: str) -> bool:

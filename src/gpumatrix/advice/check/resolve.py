@@ -20,9 +20,9 @@ from gpumatrix.model.families import (
 )
 from gpumatrix.model.stack import AUTO
 from gpumatrix.model.target import LINUX
-from gpumatrix.verdicts.implicit_requirements import missing_caps
 from gpumatrix.verdicts.nvidia import TOOLKIT, is_nvidia
 from gpumatrix.verdicts.requirements import exact_version, is_followed_by, needs, required_torch
+from gpumatrix.verdicts.rules import missing_caps
 from gpumatrix.verdicts.torch_builds import companion_lacks_build, cuda_of, line_of, with_build_label
 from gpumatrix.verdicts.versions import (
     Releases,
