@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -103,6 +104,7 @@ def by_severity(findings: Iterable[Finding]) -> tuple[Finding, ...]:
 DRIVER_BRANCH_WIDTH = 10
 
 
+@lru_cache(maxsize=1024)
 def driver_key(version: str) -> tuple[int, ...]:
     return tuple(int(part) for part in version.split("."))
 
@@ -140,19 +142,7 @@ class DriverRange(Struct, frozen=True, omit_defaults=True):
         return not self.too_old(driver) and not self.too_new(driver)
 
     def __and__(self, other: "DriverRange") -> "DriverRange":
-        floors = [floor for floor in (self.floor, other.floor) if floor]
-        ceilings = [ceiling for ceiling in (self.ceiling, other.ceiling) if ceiling]
-        floor = max(floors, key=driver_key, default=None)
-        ceiling = min(ceilings, key=driver_key, default=None)
-        if not (floor and (self.older_branches or other.older_branches)):
-            return DriverRange(floor, ceiling)
-        # The oldest release of each branch that both accept is one that either of them names.
-        oldest = {}
-        for release in sorted({*floors, *self.older_branches, *other.older_branches}, key=driver_key):
-            if self.accepts(release) and other.accepts(release):
-                oldest[driver_key(release)[0]] = release
-        *older, floor = oldest.values() or [floor]
-        return DriverRange(floor, ceiling, tuple(older))
+        return _intersection(self, other)
 
     def __str__(self) -> str:
         if self.older_branches:
@@ -163,6 +153,24 @@ class DriverRange(Struct, frozen=True, omit_defaults=True):
         if self.ceiling:
             return f"up to R{self.ceiling}"
         return f"{self.floor} or newer" if self.floor else "any"
+
+
+@lru_cache(maxsize=4096)
+def _intersection(first: DriverRange, second: DriverRange) -> DriverRange:
+    """It is cached because every probe of every cell intersects the same few ranges."""
+    floors = [floor for floor in (first.floor, second.floor) if floor]
+    ceilings = [ceiling for ceiling in (first.ceiling, second.ceiling) if ceiling]
+    floor = max(floors, key=driver_key, default=None)
+    ceiling = min(ceilings, key=driver_key, default=None)
+    if not (floor and (first.older_branches or second.older_branches)):
+        return DriverRange(floor, ceiling)
+    # The oldest release of each branch that both accept is one that either of them names.
+    oldest = {}
+    for release in sorted({*floors, *first.older_branches, *second.older_branches}, key=driver_key):
+        if first.accepts(release) and second.accepts(release):
+            oldest[driver_key(release)[0]] = release
+    *older, floor = oldest.values() or [floor]
+    return DriverRange(floor, ceiling, tuple(older))
 
 
 ANY_DRIVER = DriverRange()
