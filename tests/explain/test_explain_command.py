@@ -98,3 +98,11 @@ def test_a_check_that_could_only_say_unknown_is_neither_shown_nor_asked_for(cli,
     log.write_text("transformers==4.44.0\nRuntimeError: CUDA error: no kernel image is available\n")
     assert "--gpu" not in cli("explain", log).stdout
     assert "check calls" not in cli("explain", log, "--gpu", "sm_80").stdout
+
+
+def test_the_suggestion_is_shown_unless_the_first_fix_holds_it(cli, log):
+    assert "Nearest stack" not in cli("explain", log, "--gpu", "sm_61").stdout
+    log.write_text("torch==2.8.0+cu128\n")
+    text = cli("explain", log, "--gpu", "sm_61").stdout
+    assert "Nearest stack" in text
+    assert "If you have torchvision or torchaudio" in text

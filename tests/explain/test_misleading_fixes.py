@@ -249,3 +249,27 @@ def test_releases_of_torch_that_end_at_2_2_on_a_mac_point_at_the_pythons_process
 @pytest.mark.parametrize(("python", "numpy"), [("", '"numpy<2"'), ("Python 3.8\n", "numpy==1.24.4")])
 def test_numpy_is_pinned_exactly_only_for_a_known_python(python, numpy):
     assert f" {numpy}`" in first(f"{python}torch 2.0.1+cpu\n{NO_CUDA}").fix
+
+
+def test_an_installed_extension_moves_with_torch():
+    fix = first(
+        f"RTX 5090, vllm 0.7.3\nis not compatible with the current PyTorch installation.\n{NO_CODE}"
+    ).fix
+    command = fix.split("`")[1]
+    assert " vllm==" in command
+    assert " torch==" in command
+
+
+def test_the_suggested_driver_has_its_windows_number():
+    explanation = explained(f"Windows 11, RTX 4070, torch 2.6.0+cpu\n{NO_CUDA}")
+    assert explanation.suggestion.drivers.floor == "528.33"
+
+
+def test_the_programs_own_error_after_a_failure_is_no_second_finding():
+    own = "RuntimeError: Expected all tensors to be on the same device, but found at least two devices"
+    assert [each.cause for each in explained(f"{NO_CUDA}\n{own}").findings] == ["cpu-build"]
+
+
+def test_a_bundled_runtime_is_the_python_that_is_changed():
+    fix = first(raised_in("tool", NO_NAN, r"E:\voice\runtime\lib\site-packages")).fix
+    assert r"`E:\voice\runtime\python.exe -m pip install" in fix

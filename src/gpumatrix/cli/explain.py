@@ -6,6 +6,7 @@ import sys
 from msgspec import structs
 
 from gpumatrix.advice.explain.answer import Explanation, explain
+from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN
 from gpumatrix.cli.options import parse_optional
 from gpumatrix.cli.output import show, show_findings, show_json, show_suggestion
 from gpumatrix.errors import BadInput
@@ -89,5 +90,9 @@ def _show(explanation: Explanation) -> None:
         show(f"check calls this setup {explanation.check}.")
     elif TORCH in setup.packages and not setup.gpu and explanation.findings[0].cause in _DEPEND_ON_THE_GPU:
         show("The log names no GPU. Give --gpu to have these versions checked.")
-    if explanation.suggestion:
-        show_suggestion(explanation.suggestion)
+    suggestion = explanation.suggestion
+    # The first fix often holds the same command, with torch's companions.
+    if suggestion and not all(pin in explanation.findings[0].fix for pin in suggestion.pins):
+        show_suggestion(suggestion)
+        if TORCH_PIN.search(suggestion.command) and "torchvision" not in suggestion.command:
+            show("  If you have torchvision or torchaudio, add their names, so that they move with torch.")

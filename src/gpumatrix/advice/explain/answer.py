@@ -13,11 +13,12 @@ from gpumatrix.advice.explain.readings import EnvironmentReader
 from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN, labelled, with_cuda_label
 from gpumatrix.advice.explain.scan import Scanner
 from gpumatrix.advice.explain.setup import LoggedEnvironment
-from gpumatrix.model.families import TORCH
-from gpumatrix.model.target import LINUX, Target
+from gpumatrix.model.families import TORCH, family_of
+from gpumatrix.model.target import LINUX, WINDOWS, Target
 from gpumatrix.model.verdict import Cause, Finding, Severity, Status
+from gpumatrix.verdicts.drivers import on_windows
 from gpumatrix.verdicts.torch_builds import line_of
-from gpumatrix.verdicts.versions import local_label
+from gpumatrix.verdicts.versions import local_label, public
 
 _NO_OTHER_STACK_HELPS = (Cause.NOT_COMPATIBILITY, Cause.OUT_OF_MEMORY)
 
@@ -58,7 +59,24 @@ def explain(
     findings = rank(matches, answer.findings, setup)
     if findings[0].cause in _NO_OTHER_STACK_HELPS:
         return Explanation(findings, setup, answer.status, suggestion=None)
-    return Explanation(findings, setup, answer.status, _fitted(answer.suggestion, findings[0], setup))
+    suggestion = _fitted(answer.suggestion, findings[0], setup)
+    if suggestion:
+        findings = (_with_what_moves_too(findings[0], suggestion, setup), *findings[1:])
+    return Explanation(findings, setup, answer.status, suggestion)
+
+
+def _with_what_moves_too(first: Finding, suggestion: Suggestion, setup: LoggedEnvironment) -> Finding:
+    """Another torch alone would break the installed packages that are built for this one."""
+    moved = []
+    for pin in suggestion.pins:
+        name, _, version = pin.partition("==")
+        is_extension = name != TORCH and family_of(name).brings_torch and name not in first.fix
+        if is_extension and name in setup.packages and public(setup.packages[name]) != public(version):
+            moved.append(name)
+    if not (moved and TORCH_PIN.search(first.fix)):
+        return first
+    lead = f"Replace {' and '.join(moved)} together with torch: `{suggestion.command}`."
+    return replace(first, fix=f"{lead} For torch alone: {first.fix}")
 
 
 def _fitted(suggestion: Suggestion | None, first: Finding, setup: LoggedEnvironment) -> Suggestion | None:
@@ -67,6 +85,9 @@ def _fitted(suggestion: Suggestion | None, first: Finding, setup: LoggedEnvironm
         return None
     if setup.may_be_windows:
         suggestion = with_cuda_label(suggestion)
+    if setup.platform == WINDOWS and suggestion.drivers.floor:
+        drivers = replace(suggestion.drivers, floor=on_windows(suggestion.drivers.floor))
+        suggestion = replace(suggestion, drivers=drivers)
     advised = [labelled(torch) for torch in TORCH_PIN.findall(first.fix)]
     suggested = TORCH_PIN.search(suggestion.command)
     if advised and suggested and labelled(suggested[1]) not in advised:

@@ -8,7 +8,9 @@ from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.target import WINDOWS
 from gpumatrix.verdicts.versions import installable, numbers, supports_python, within
 
-_EMBEDDED = re.compile(r"([A-Za-z]:\\.*python_embedd?ed)\\+[Ll]ib\\+site-packages")
+_EMBEDDED = re.compile(
+    r"([A-Za-z]:\\.*(?:python_embedd?ed|\\runtime|\\system\\python))\\+[Ll]ib\\+site-packages"
+)
 _VENV_ON_WINDOWS = re.compile(r"([A-Za-z]:\\.*\\\.?venv)\\+[Ll]ib\\+site-packages")
 _VENV = re.compile(r"(/.*/\.?venv)/lib(?:64)?/python[\d.]+/site-packages")
 _NEEDS_NO_QUOTES = re.compile(r"[\w./\\:+-]+")
@@ -58,7 +60,7 @@ def for_interpreter(text: str, setup: LoggedEnvironment) -> str:
     may_lack_pip = setup.read_from or ".venv" in python
     pip = f"pip --python {python}" if may_lack_pip else f"{python} -m pip"
     text = _PIP.sub(lambda found: f"{found[1]}{pip} ", text)
-    if "python_embed" in python:
+    if python.endswith("python.exe") and not (setup.read_from or "\\Scripts\\" in python):
         # Whoever uses a portable application seldom has uv. As a module, it installs for its own Python.
         return _UV.sub(lambda found: f"{found[1]}{pip} install uv && {python} -m uv {found[2]}", text)
     return _UV.sub(lambda found: f"{found[0]} --python {python}", text)

@@ -172,7 +172,8 @@ def _without_noise(candidates: list[_Candidate]) -> list[_Candidate]:
     for other in candidates[1:]:
         lines = set(other.finding.evidence.splitlines())
         is_loose_warning = other.tier is _Tier.WARNING and not other.is_specific
-        is_vague = other.is_generic or other.finding.cause is Cause.UNKNOWN or is_loose_warning
+        # After a failure, the program's own errors mostly follow from it.
+        is_vague = other.is_generic or other.finding.cause in _BLAME_NOTHING or is_loose_warning
         if other.tier is _Tier.VERDICT or (
             other.tier < _Tier.VERDICT and not is_vague and not lines <= quoted
         ):
