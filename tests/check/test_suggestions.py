@@ -1,7 +1,10 @@
 import random
 import re
 
+import pytest
+
 from gpumatrix.catalog.store import load_catalog
+from gpumatrix.verdicts.torch_builds import as_published
 
 CATALOG = load_catalog()
 GPUS = ["sm_52", "sm_61", "sm_70", "sm_75", "sm_86", "sm_90", "sm_100", "sm_120"]
@@ -78,6 +81,21 @@ def test_a_package_gives_way_to_its_sibling_for_another_cuda(ask):
     assert (cupy["remove"], cupy["pins"][0]) == (["cupy-cuda11x"], "cupy-cuda12x==13.6.0")
     jax = ask("A100", "--driver 535 jax[cuda13]==0.8.0")["suggestion"]
     assert (jax["pins"], jax["needs_other_driver"]) == (["jax[cuda12]==0.8.0"], False)
+
+
+@pytest.mark.parametrize(
+    ("pin", "platform", "published"),
+    [
+        ("torchaudio==0.8.1+cu111", "linux-x86_64", "torchaudio==0.8.1"),
+        ("torchaudio==0.10.1+cu111", "linux-x86_64", "torchaudio==0.10.1+cu111"),
+        ("torch==1.7.1+cu102", "linux-x86_64", "torch==1.7.1"),
+        ("torch==1.7.1+cu110", "linux-x86_64", "torch==1.7.1+cu110"),
+        ("torchvision==0.22.0+cu128", "linux-aarch64", "torchvision==0.22.0"),
+        ("torchvision==0.22.0+cu128", "windows-x86_64", "torchvision==0.22.0+cu128"),
+    ],
+)
+def test_a_pin_has_no_label_where_its_wheel_has_none(pin, platform, published):
+    assert as_published(pin, platform) == published
 
 
 def test_xformers_is_named_as_its_index_has_it(ask):

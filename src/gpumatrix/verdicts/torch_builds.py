@@ -143,16 +143,21 @@ def predates_torch_index(name: str, version: str) -> bool:
     return entry is not None and release is not None and release < Version(entry["first"])
 
 
-def as_published(pin: str) -> str:
+def as_published(pin: str, platform: str = LINUX) -> str:
     """The pin without its +cuXYZ where the index's wheel has none, since no installer would find it."""
     name, _, version = pin.partition("==")
-    entry, label = declarations()["on_index"].get(name), local_label(version)
-    if entry is None or not cuda_of(label):
+    label = local_label(version)
+    if not cuda_of(label):
         return pin
-    releases = entry["labelled"].get(label)
-    if releases and within(version, releases) and not predates_torch_index(name, version):
-        return pin
-    return f"{name}=={public(version)}"
+    has_label = True
+    if entry := declarations()["on_index"].get(name):
+        releases = entry["labelled"].get(label)
+        has_label = bool(releases) and within(version, releases) and not predates_torch_index(name, version)
+    for bare in declarations()["unlabelled"].get(name, ()):
+        is_that_build = bare.get("build", label) == label and bare.get("platform", platform) == platform
+        if is_that_build and within(version, bare["releases"]):
+            has_label = False
+    return pin if has_label else f"{name}=={public(version)}"
 
 
 def choose_build(stack: Stack, catalog: Releases) -> TorchBuild | Finding:

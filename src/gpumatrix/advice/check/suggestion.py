@@ -230,7 +230,9 @@ def _ranges(
 
 def _pin(name: str, version: str, question: Question, catalog: Releases) -> str:
     kept = ",".join(extras.offered(name, version, question, catalog))
-    return f"{name}[{kept}]=={parsed(version)}" if kept else as_published(f"{name}=={parsed(version)}")
+    if kept:
+        return f"{name}[{kept}]=={parsed(version)}"
+    return as_published(f"{name}=={parsed(version)}", question.target.platform)
 
 
 def _other_builds(versions: Mapping[str, str], question: Question) -> Iterator[str]:
