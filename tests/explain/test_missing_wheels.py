@@ -7,6 +7,10 @@ from gpumatrix.advice.explain.wheel_pythons import Machine, releases_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.target import LINUX, WINDOWS
 
+IGNORED = (
+    "ERROR: Ignored the following versions that require a different python version: "
+    "1.2.0 Requires-Python >=3.8,<3.11\n"
+)
 ONLY_CU121 = "Looking in indexes: https://mirror.example/whl/cu121\n"
 
 
@@ -77,3 +81,23 @@ def test_the_table_agrees_with_the_catalog_on_linux():
     assert len(compared) > 30
     for release, wheel in compared:
         assert tuple(release.pythons[LINUX]) == wheel.pythons
+
+
+@pytest.mark.parametrize(
+    ("log", "right", "wrong"),
+    [
+        (not_found("detectron2", "none"), "detectron2.git", "32-bit"),
+        (not_found("paddlepaddle-gpu==3.1.0", "2.6.1, 2.6.2"), "Paddle's own index", "newer Python"),
+        (not_found("torch-sparse==0.6.17+pt20cu117", "0.6.17"), "PyG's wheel page", "drop"),
+        (not_found("widget", "none") + "\nPython 3.14.0", "--python 3.12", "32-bit"),
+        (IGNORED + not_found("widget", "none"), "--python 3.10", "32-bit"),
+        ("Collecting scipy\n" + IGNORED + not_found("widget", "none"), "list of files", "passed over"),
+        (not_found("pickle", "none"), "comes with Python", "32-bit"),
+        (IGNORED + not_found("torch", "none"), "32-bit", "passed over"),
+        ("Linux aarch64\n" + not_found("triton==3.1.0", "3.5.0"), "begin at 3.5.0", "environment again"),
+        ("uv sync\n" + not_found("torch==2.6.0", "none") + "\nPython 3.8.10", "uv python pin", "uv venv"),
+        ("/app/venv/bin/pip\nPython 3.8.10\n" + not_found("torch==2.6.0", "none"), "3.10 venv`", "pin 3"),
+    ],
+)
+def test_the_place_or_the_python_that_has_it_is_named(log, right, wrong):
+    assert right in answer(log) and wrong not in answer(log)

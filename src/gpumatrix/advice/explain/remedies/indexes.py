@@ -1,17 +1,19 @@
 """A release that the index does not have, and the Python or index that has it."""
 
 import re
+import sys
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.pythons import new_environment, python_for
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.remedies.wheels import from_table, other_pin, pythons_needed
+from gpumatrix.advice.explain.remedies.wheels import SETTLED_PYTHON, from_table, other_pin, pythons_needed
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.unmet import Unmet, unmet_in
+from gpumatrix.advice.explain.wheel_pythons import releases_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH, on_torch_index
-from gpumatrix.model.target import LINUX_ARM
+from gpumatrix.model.target import LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.requirements import required_torch
 from gpumatrix.verdicts.torch_builds import (
     as_published,
@@ -20,7 +22,7 @@ from gpumatrix.verdicts.torch_builds import (
     missing_build,
     predates_torch_index,
 )
-from gpumatrix.verdicts.versions import local_label, minor_release, public, release_of, within
+from gpumatrix.verdicts.versions import local_label, minor_release, numbers, public, release_of, within
 
 _NEEDS_CUDA = re.compile(r"nvidia-.+|cuda-.+|.+-cu(?:da)?1\d.*|triton|.+-gpu|tensorrt.*")
 _IS_32_BIT = re.compile(r"(?i)python3\d\d?-32\b|-win32\.whl|32 bit \(Intel\)|\b32[ -]?bit python|armv[67]l")
@@ -31,6 +33,7 @@ _NEEDS_64_BIT_GLIBC = re.compile(
 _FIRST_CUDA_LISTED_IN_FULL = 102
 _FROM_NVIDIA = re.compile(r"nvidia-.+|tensorrt[-\w]*-libs")
 _FOR_EVERY_MACHINE = ("setuptools", "wheel", "pip", "packaging", "requests", "numpy", "cython")
+_IGNORED_FOR_PYTHON = re.compile(r"[:;] (\d\S*) Requires-Python ([<>=!~\d.,* ]+)")
 _OF_TORCH = (TORCH, *COMPANIONS)
 # People give these to pip by mistake. Other modules' names may be distributions of their own.
 _MODULES = ("cv2", "pil", "yaml", "skimage")
@@ -51,7 +54,7 @@ def no_such_release(failure: Failure) -> Advice | None:
     ):
         if advice := reason(unmet, failure):
             return advice
-    return _from_list(unmet)
+    return _from_list(unmet, failure)
 
 
 def _unreleased(unmet: Unmet, failure: Failure) -> Advice | None:
@@ -93,6 +96,13 @@ def _not_for_this_system(unmet: Unmet, failure: Failure) -> Advice | None:
         elif package.startswith("nvidia-"):
             fix += " If torch brought it into a lock file, lock again with another release of torch."
         return Advice(fix, f"macOS has no CUDA, so {package} has no wheel for it.")
+    if package == "triton" and WINDOWS in unmet.systems and not unmet.offered:
+        return Advice(
+            "On Windows, take it out of the requirements and install triton-windows; on macOS, leave it out. "
+            f"On Linux, use {pythons_needed(unmet) or 'a 64-bit Python that it has wheels for'}, or loosen "
+            "the pin.",
+            "triton has wheels only for Linux, and before 3.5 only for x86-64.",
+        )
     if (unmet.torch_index or "").startswith("rocm") and (unmet.on_macos or failure.on_windows):
         return Advice(
             "On Windows, use WSL 2, or AMD's own wheels where they cover the GPU. On macOS, leave the "
@@ -120,17 +130,23 @@ def _only_on_pypi(unmet: Unmet, failure: Failure) -> Advice | None:
 
 def _python_ruled_out(unmet: Unmet, failure: Failure) -> Advice | None:
     """pip lists the releases that it ignored for their Python, though without their packages' names."""
-    pinned = re.escape(unmet.pinned)
-    ignored = re.search(rf"[:;] {pinned} Requires-Python ([<>=!~\d.,* ]+)", failure.surroundings)
-    if not (pinned and ignored):
+    ignored = dict(_IGNORED_FOR_PYTHON.findall(failure.surroundings))
+    # The table says more than a guess at whose releases those are, and among many packages it is too wild.
+    is_one_of_many = "Collecting " in failure.surroundings
+    is_guess = not (unmet.releases or unmet.offered or releases_of(unmet.package) or is_one_of_many)
+    release = max(ignored, key=numbers, default="") if is_guess else unmet.pinned
+    allowed = ignored.get(release, "").replace(" ", "")
+    python = allowed and python_for(allowed, unmet.python or ("4" if "<" in allowed else None))
+    if not python:
         return None
-    allowed = ignored[1].replace(" ", "")
-    python = python_for(allowed, unmet.python or ("4" if "<" in allowed else None))
-    if python is None:
-        return None
+    make = f"Make {new_environment(python, failure)}."
+    if is_guess:
+        return Advice(
+            f"{make} If those are another package's, check that PyPI has this one, and for your system.",
+            f"pip passed over releases that need Python {allowed}, most likely those of {unmet.package}.",
+        )
     return Advice(
-        f"Make {new_environment(python, failure)}.{other_pin(unmet)}",
-        f"{unmet.title} needs Python {allowed}, and this one is not in that range.",
+        make + other_pin(unmet), f"{unmet.title} needs Python {allowed}, and this one is not in that range."
     )
 
 
@@ -195,7 +211,7 @@ def _build_on_other_index(unmet: Unmet, failure: Failure) -> Advice | None:
             f"Install it {_from_torch_index(unmet, label)}{may_be_mac}",
             f"pip found {unmet.title}, but its build +{label} is only on PyTorch's own index.",
         )
-    advice = from_table(unmet, failure) or _from_list(unmet)
+    advice = from_table(unmet, failure) or _from_list(unmet, failure)
     if advice is None or unmet.torch_index in ("", label) or label in unmet.offered_labels:
         return advice
     if unmet.offered is None and unmet.python and not pythons_needed(unmet, unless_met=True):
@@ -217,7 +233,7 @@ def _from_torch_index(unmet: Unmet, label: str) -> str:
     )
 
 
-def _from_list(unmet: Unmet) -> Advice | None:
+def _from_list(unmet: Unmet, failure: Failure) -> Advice | None:
     """What pip's list of releases shows by itself, for a package that the table lacks."""
     package, offered = unmet.package, unmet.offered_releases
     if package in _MODULES:
@@ -225,6 +241,8 @@ def _from_list(unmet: Unmet) -> Advice | None:
         return Advice(
             f"Run `pip install {name}`.", f"{package} is a module's name, and its package is {name}."
         )
+    if package in sys.stdlib_module_names and not offered:
+        return Advice("Take it out of the requirements.", f"{package} comes with Python itself.")
     if _FROM_NVIDIA.fullmatch(package):
         return Advice(
             "On macOS, Windows or Arm, take it out of the requirements if they were frozen on Linux. "
@@ -242,17 +260,7 @@ def _from_list(unmet: Unmet) -> Advice | None:
     if unmet.offered is None or (unmet.list_is_cut and not offered):
         return None
     if not offered:
-        name = (
-            ""
-            if load_catalog().versions(package)
-            else "Check the name, that it is on PyPI at all, and that pip reaches the index. "
-        )
-        return Advice(
-            f"{name}Compare your Python (`python -VV`) and system with the wheels in its list of files. "
-            "Most often the Python is newer than they are, or 32-bit; or they are for another system or a "
-            "newer glibc.",
-            f"pip saw no release of {package} at all for this Python and system.",
-        )
+        return _none_offered(unmet, failure)
     if any(within(version, unmet.releases) for version in offered if not unmet.pinned):
         return None
     if unmet.wants_earlier(offered[0]):
@@ -269,8 +277,9 @@ def _from_list(unmet: Unmet) -> Advice | None:
             )
         else:
             fix = (
-                "Upgrade pip. Later releases most often need a newer Python, and else a newer glibc or "
-                "another system, or are not on this index or mirror; their list of files shows which."
+                "Later releases most often need a newer Python, and else a newer pip, a newer glibc or "
+                "another system; their list of files shows which. If PyPI does not list that release, it "
+                "comes from its maker's own index or repository."
             )
         return Advice(
             fix + other_pin(unmet), f"For this Python and system, the index ends at {package} {offered[-1]}."
@@ -280,3 +289,24 @@ def _from_list(unmet: Unmet) -> Advice | None:
         f"index.{other_pin(unmet)}",
         f"pip was offered other releases of {package}, but not {unmet.pinned or unmet.releases}.",
     )
+
+
+def _none_offered(unmet: Unmet, failure: Failure) -> Advice:
+    fix = (
+        "Compare your Python (`python -VV`) and system with the wheels in its list of files. Most often the "
+        "Python is newer than they are, or 32-bit; or they are for another system or a newer glibc."
+    )
+    if unmet.on_macos or unmet.systems == [LINUX_ARM]:
+        fix = (
+            "Its list of files shows whether it has wheels for this system and processor; many have none for "
+            "macOS or Arm. If it has, use one of their Pythons. If not, try conda-forge, or build it from "
+            "source."
+        )
+    elif unmet.python and numbers(unmet.python) > numbers(SETTLED_PYTHON):
+        fix = (
+            f"Most often it has no wheels for Python {unmet.python}: make "
+            f"{new_environment(SETTLED_PYTHON, failure)}, or with the newest that its list of files shows."
+        )
+    if not load_catalog().versions(unmet.package):
+        fix += " Also check the name, that it is on PyPI at all, and that pip reaches the index."
+    return Advice(fix, f"pip saw no release of {unmet.package} at all for this Python and system.")

@@ -30,15 +30,22 @@ _REFUSED_PYTHON = re.compile(
 )
 _USUAL_PYTHONS = [f"3.{minor}" for minor in range(6, 16)]
 _FIRST_FROM_UV = (3, 8)
+_UV_PROJECT = re.compile(r"\buv (?:add|sync|lock|run)\b")
+_NAMED_VENV = re.compile(r"[/\\]venv[/\\]")
 
 
 def new_environment(python: str, failure: Failure) -> str:
     """Words that complete "make ..."."""
+    again = f"the environment again with a 64-bit Python {python}"
     if failure.setup.conda or numbers(python) < _FIRST_FROM_UV:
         command = f"conda create -n py{python.replace('.', '')} python={python}"
-    else:
-        command = f"uv venv --seed --python {python}"
-    return f"the environment again with a 64-bit Python {python} (`{command}`)"
+        return f"{again} (`{command}`)"
+    if _UV_PROJECT.search(failure.surroundings):
+        return f"{again} (`uv python pin {python}`, which pyproject.toml's requires-python must allow)"
+    if _NAMED_VENV.search(failure.surroundings):
+        # uv would make .venv, and the application would go on using its own folder.
+        return f"{again} (move the venv folder away, and run `uv venv --seed --python {python} venv` there)"
+    return f"{again} (`uv venv --seed --python {python}`)"
 
 
 def python_for(specifier: str, own: str | None) -> str | None:

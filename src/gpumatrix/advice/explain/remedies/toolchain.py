@@ -16,11 +16,12 @@ _TWO_TOOLKITS = (
 _ARCH = re.compile(
     r"(?:architecture|Value) ['\u2018`](?:compute|sm)_(\d+)([af]?)\b|ptxas does not support CC (\d+\.\d)"
 )
+_NVCC_IN_TOOLKIT = re.compile(r"(?i)cuda(?:-|[/\\]+v)(\d\d?\.\d)[/\\]+bin[/\\]+nvcc")
 _NEWEST_GCC = re.compile(r"gcc versions later than (4\.\d|\d+)")
 _GCC_LIMIT = re.compile(r"g\+\+.{0,40}maximum required version by CUDA.{0,160}?<(=?) ?(\d+)(\.0\.0)?")
 # An error in the system's own headers, and the last gcc whose headers an older nvcc can read.
 _HEADERS_TOO_NEW = {"parameter packs not expanded": 10, "__builtin_dynamic_object_size": 11, "_Float": 12}
-_COMMON_ARCHS = ("9.0", "8.6", "8.0", "7.5", "7.0", "6.1")
+_COMMON_ARCHS = ("9.0", "8.6", "8.0", "7.5", "7.0", "6.1", "5.2")
 _ISOLATED_TORCH = re.compile(r"(?:pip-build-env-|builds-v\d)\S{1,200}torch[/\\]+utils[/\\]+cpp_extension")
 _OLDEST_WORTH_KEEPING = (11,)
 _FIRST_ON_CONDA = (11, 3)
@@ -30,6 +31,7 @@ _FIRST_TOOLKIT_BEFORE_TURING = {5: "7.0", 6: "8.0", 7: "9.0"}
 _FIRST_WITH_SUFFIX = {"a": "12.0", "f": "12.9"}
 # Current distributions and conda-forge have no older gcc.
 _OLDEST_GCC_AT_HAND = 9
+_WITHOUT_APT = re.compile(r"(?i)fedora|red ?hat|centos|rocky|\barch ?linux|manjaro|suse")
 
 
 def install_toolkit(failure: Failure, cuda: str | None = None) -> str:
@@ -81,13 +83,18 @@ def other_toolkit(failure: Failure) -> Advice | None:
     return Advice(fix, f"The nvcc that was found is from CUDA {nvcc}, and torch was built with {torch}.")
 
 
-def arch_before(gpu: str) -> str:
-    """The newest common arch that a toolkit can know which does not know this GPU."""
+def arch_before(gpu: str, cuda: str = "") -> str:
+    """The newest common arch that a toolkit can know which does not know this GPU, and is `cuda` if given."""
     needed = numbers(first_toolkit(gpu) or "")
     for arch in _COMMON_ARCHS:
-        if numbers(first_toolkit(f"sm_{arch.replace('.', '')}") or "") < needed:
+        first = numbers(_first_toolkit(int(arch.replace(".", ""))) or "")
+        if first < needed and (not cuda or first <= numbers(cuda)):
             return arch
     return _COMMON_ARCHS[-1]
+
+
+def _first_toolkit(arch: int) -> str | None:
+    return first_toolkit(f"sm_{arch}") or _FIRST_TOOLKIT_BEFORE_TURING.get(arch // 10)
 
 
 def unknown_arch(failure: Failure) -> Advice | None:
@@ -105,12 +112,18 @@ def unknown_arch(failure: Failure) -> Advice | None:
     return Advice(_for_new_arch(arch, first, failure), message, Cause.TOOLCHAIN)
 
 
+def _cuda_of_nvcc(failure: Failure) -> str:
+    """The path of the nvcc that ran is better evidence than the CUDA that the reporter believes in."""
+    ran = _NVCC_IN_TOOLKIT.search(failure.surroundings)
+    return ran[1] if ran else failure.setup.system.get("cuda", "")
+
+
 def _old_arch(arch: int, failure: Failure) -> Advice:
     """Toolkits on either side of an old GPU's time do not know it."""
     gpu = f"sm_{arch}"
     dropped = next((major for major in _MAJORS if toolkit_dropped(str(major), gpu)), _MAJORS[0])
-    first = first_toolkit(gpu) or _FIRST_TOOLKIT_BEFORE_TURING.get(arch // 10)
-    cuda = numbers(failure.setup.system.get("cuda") or failure.torch_cuda or "")
+    first = _first_toolkit(arch)
+    cuda = numbers(_cuda_of_nvcc(failure) or failure.torch_cuda or "")
     fix = (
         f"Take {gpu} out of the build's list: delete compute_{arch} from its Makefile, CMakeLists.txt or "
         "setup.py, or set CMAKE_CUDA_ARCHITECTURES or TORCH_CUDA_ARCH_LIST to your GPU alone."
@@ -151,7 +164,7 @@ def _for_new_arch(arch: int, first: str, failure: Failure) -> str:
             "CMakeLists.txt or setup.py, or set its list of archs to {arch} alone. "
             f"Or use CUDA {first} or later."
         )
-    torch = failure.torch_cuda or first
+    torch, cuda = failure.torch_cuda or first, _cuda_of_nvcc(failure)
     # torch refuses to build an extension with another major than its own.
     wanted = max(first, torch, key=numbers)
     same_major = "" if failure.framework else ", in torch's major if the build uses torch"
@@ -161,18 +174,20 @@ def _for_new_arch(arch: int, first: str, failure: Failure) -> str:
             f"Move both torch, which is for CUDA {torch}, and the toolkit to {first} or later: "
             f"{install_toolkit(failure, first)}."
         )
-    elif numbers(cuda := failure.setup.system.get("cuda", "")) >= numbers(first):
+    elif numbers(cuda) >= numbers(first):
         fix = (
             f"The log names CUDA {cuda}, so look for an older one with `which -a nvcc ptxas`. Point "
             "CUDA_HOME, CUDACXX and PATH at the newer toolkit, or install it if only nvidia-smi shows that "
             "version, and build again from clean."
         )
-    fix += (
-        f" To keep this toolkit, delete compute_{arch} from the build's list of archs (its Makefile, CMake "
-        f"or TORCH_CUDA_ARCH_LIST), and end that with the newest that it knows, {arch_before(f'sm_{arch}')} "
-        "at most, and +PTX."
+    # Code for a variant such as sm_120a uses instructions that no older arch has.
+    if re.search(rf"_{arch}[af]\b", failure.line):
+        return fix
+    return (
+        f"{fix} To keep this toolkit, delete compute_{arch} from the build's list of archs (its Makefile, "
+        "CMake or TORCH_CUDA_ARCH_LIST), and end that with the newest that it knows, "
+        f"{arch_before(f'sm_{arch}', cuda)} at most, and +PTX."
     )
-    return fix
 
 
 def compiler_too_new(failure: Failure) -> Advice | None:
@@ -196,6 +211,11 @@ def compiler_too_new(failure: Failure) -> Advice | None:
         return None
     if failure.setup.conda and numbers(gcc)[0] >= _OLDEST_GCC_AT_HAND - 1:
         install = f"`conda install -c conda-forge gcc={gcc} gxx={gcc}`"
+    elif _WITHOUT_APT.search(failure.surroundings):
+        install = (
+            "take it from your distribution or from conda-forge (gcc and gxx), and name it in CC, CXX and "
+            "CUDAHOSTCXX, or with nvcc's -ccbin"
+        )
     else:
         install = (
             f"`apt install gcc-{gcc} g++-{gcc}` and `export CC=gcc-{gcc} CXX=g++-{gcc} "
@@ -206,4 +226,6 @@ def compiler_too_new(failure: Failure) -> Advice | None:
         fix = f"Use {newer}. Or build with gcc {gcc}, where your system still has it: {install}."
     else:
         fix = f"Build with gcc {gcc}: {install}. Or use {newer}."
+    if "CMake" in failure.surroundings:
+        fix += " Then delete the build folder, since CMake remembers its compilers."
     return Advice(fix, message.format(gcc))

@@ -20,7 +20,7 @@ from gpumatrix.verdicts.versions import by_distance, numbers, satisfies
 
 _WITH_CUDA = (LINUX, WINDOWS)
 # Where any release will do, this Python has had wheels for long, and still gets them.
-_SETTLED_PYTHON = "3.12"
+SETTLED_PYTHON = "3.12"
 _OLD_TORCH_ON_WINDOWS = (
     "install it with the command on PyTorch's page of previous versions, or from conda's pytorch channel"
 )
@@ -74,6 +74,12 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
         fix = _for_intel_mac(unmet) + ("" if python else f" With an arm64 Python, make {make}.")
         return Advice(fix, f"{has}, and on macOS only for arm64.")
     if WINDOWS in lacking and unmet.package.startswith(TORCH) and not unmet.offered:
+        if unmet.torch_index is not None:
+            return Advice(
+                "pip had PyTorch's page, so most often the Python is 32-bit or too new; `python -VV` shows "
+                f"both. Make {make}.",
+                f"{has}, all of them 64-bit.",
+            )
         return Advice(
             f"On Windows, {_OLD_TORCH_ON_WINDOWS}. On any system, the Python must be of that range: make "
             f"{make}.",
@@ -223,7 +229,7 @@ def _python_to_use(wanted: list[Release], systems: list[str], own: str | None) -
     pythons = _common_pythons(wanted, systems)
     if own and numbers(own) < numbers(pythons[0]):
         return "3.10" if "3.10" in pythons else pythons[:2][-1]
-    settled = [each for each in pythons if numbers(each) <= numbers(_SETTLED_PYTHON) and each != own]
+    settled = [each for each in pythons if numbers(each) <= numbers(SETTLED_PYTHON) and each != own]
     return settled[-1] if settled else pythons[0]
 
 
@@ -252,6 +258,12 @@ def _no_wheel_for_system(unmet: Unmet, wanted: list[Release], systems: list[str]
             f"PyPI has no {unmet.title} for Windows.",
         )
     fix = "Use another system, or build it from source."
+    later = [each for each in releases_of(unmet.package) if pythons_of([each], systems)]
+    if later and numbers(later[0].version) > numbers(wanted[-1].version):
+        fix = (
+            f"No other Python helps: its wheels for {names} begin at {later[0].version}. Loosen the pin, or "
+            "upgrade the package that has it. Or build this release from source."
+        )
     if MACOS in systems and unmet.package == "tensorflow":
         fix = "Before 2.13, the package for Apple silicon is tensorflow-macos, which begins at 2.5."
     elif unmet.package.endswith("-gpu"):
