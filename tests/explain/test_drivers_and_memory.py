@@ -87,3 +87,27 @@ def test_advice_on_a_missing_gpu_fits_the_place(log, said, not_said):
 )  # fmt: skip
 def test_advice_on_memory_and_processes_fits_the_message(log, said, not_said):
     assert_advice(log, said, not_said)
+
+
+@pytest.mark.parametrize(
+    ("log", "said", "not_said"),
+    [
+        ("error in cuMemAlloc(&ptr, bytes): out of memory", "less at once", "no_grad"),
+        ("Check failed: error == cudaSuccess (2 vs. 0)  out of memory", "batch size", "Darknet"),
+        ("MemoryError: std::bad_alloc: out_of_memory: at /include/rmm/mr/pool.hpp", "CUDF_SPILL", "fp16"),
+        ("Not Enough GPU memory? RESOURCE_EXHAUSTED: Out of memory while trying to allocate 40 GiB",
+         "UNIFIED_MEMORY", "shapes"),
+        ("Not Enough GPU memory? INTERNAL: jaxlib/gpu/a.cc:1: cudaGetErrorString symbol not found.",
+         "CUDA runtime", "batch"),
+        ("Unable to load cudart library /usr/lib/libcuda.so.560.35: cuda driver library init failure: 999",
+         "nvidia_uvm", "not found"),
+        ("$ docker compose up\nCannot load libcuda.so.1", "reservations.devices", "shared library"),
+        ("WSL 2\nCall to cuInit results in CUDA_ERROR_NO_DEVICE", "NUMBA_CUDA_DRIVER", "reboot"),
+        ("Cuda compilation tools, release 11.4\nthe provided PTX was compiled with an unsupported toolchain",
+         "470 for CUDA 11.4", "515"),
+        ("Tesla V100\nonnxruntime Fail: no kernel image is available for execution on the device",
+         "onnxruntime-gpu<1.21", "RTX 50"),
+    ],
+)  # fmt: skip
+def test_advice_fits_a_program_that_is_not_torch(log, said, not_said):
+    assert_advice(log, said, not_said)

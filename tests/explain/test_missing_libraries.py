@@ -136,3 +136,26 @@ def test_a_wheel_is_pinned_where_its_later_releases_lack_the_file(library, requi
 def test_a_jax_without_a_jaxlib_of_its_number_gets_the_one_before():
     error = "RuntimeError: jaxlib version 0.4.12 is newer than and incompatible with jax version 0.4.8."
     assert '"jaxlib<=0.4.8"' in first(error).fix
+
+
+@pytest.mark.parametrize(
+    ("log", "said", "not_said"),
+    [
+        ("ctranslate2 4.6.0\nCould not load symbol cudnnGetLibConfig. Error code 127",
+         ">=4.6.3", "same release"),
+        ("The procedure entry point cublasLtInit could not be located in the dynamic link library "
+         "C:\\tool\\cublas64_12.dll", "PATH", "whole output"),
+        ("cuDNN 8.6\nCould not locate cudnn_ops_infer64_8.dll.", "The log shows cuDNN 8.6", "Supply it"),
+        ("mxnet-cu112\nOSError: libnccl.so.2: cannot open shared object file", "cudatoolkit=11.2", "cu12"),
+        ("I compiled OpenCV myself\nImportError: DLL load failed while importing cv2",
+         "add_dll_dir", "Uninstall"),
+        ("jax==0.4.20\nXlaRuntimeError: DNN library initialization failed",
+         '"nvidia-cudnn-cu12<9"', "[cuda12]"),
+        ("Found CUDA version 11040, but JAX was built against version 11080", "cuda11_pip", "cuda12"),
+        ("Can't find libdevice directory\nCouldn't invoke ptxas --version", "XLA_FLAGS", "PATH"),
+    ],
+)  # fmt: skip
+def test_the_advice_follows_what_else_the_log_shows(log, said, not_said):
+    fix = first(log).fix
+    assert said in fix
+    assert not_said not in fix

@@ -38,11 +38,12 @@ _FRAMEWORKS = {
     "jax": re.compile(
         r"\bjax(?:lib)?\b|(?:Jax|Xla)RuntimeError|Unknown backend:? '?(?:gpu|cuda)"
         r"|external/(?:org_tensorflow|xla)/|Failed to allocate request for .{1,40} on device ordinal"
+        r"|Not Enough GPU memory\?"
     ),
     "tensorflow": re.compile(
         r"tensorflow|/device:GPU|Could not load dynamic library '|DNN library is not found"
         r"|Failed to get convolution algorithm|Blas \w{4,12} launch failed|OOM when allocating tensor"
-        r"|CUDA runtime implicit initialization"
+        r"|CUDA runtime implicit initialization|Allocator \(GPU_\d+_bfc\)"
     ),
     "ggml": re.compile(r"ggml|ollama|llama[._]cpp|llama runner|llama_model_load"),
     "cupy": re.compile(r"cupy|CuPy"),

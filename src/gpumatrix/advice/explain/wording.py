@@ -15,6 +15,11 @@ _DRIVER_FOR_CUDA_12 = re.compile(
     r"^Update the driver to 5[\d.]+ or newer\. ?|(?<=Update the driver) \([^)]*5\d\d[^)]*\)"
 )
 _GPU_OPTIONS = {"singularity": "--nv", "apptainer": "--nv", "podman": "--device nvidia.com/gpu=all"}
+_COMPOSE = re.compile(r"docker[ -]compose|compose\.ya?ml", re.IGNORECASE)
+_GPU_IN_COMPOSE = (
+    " In Compose, `--gpus all` is a device with `driver: nvidia`, `count: all` and `capabilities: [gpu]` "
+    "under deploy.resources.reservations.devices."
+)
 _OFFERS_BFLOAT16 = re.compile(r"(?<=fp16) or bfloat16|bfloat16 or (?=float32)")
 _FIRST_WITH_BFLOAT16 = 80
 
@@ -27,6 +32,8 @@ def fit_wording(fix: str, failure: Failure) -> str:
     for engine, option in _GPU_OPTIONS.items():
         if engine in failure.surroundings.lower():
             fix = fix.replace("`--gpus all`", f"`{option}`")
+    if "`--gpus all`" in fix and _COMPOSE.search(failure.surroundings):
+        fix += _GPU_IN_COMPOSE
     if failure.setup.wsl and failure.cause is Cause.DRIVER_TOO_OLD and fix and "WSL" not in fix:
         fix += " In WSL, the driver to update is that of Windows; install none inside."
     if failure.framework:

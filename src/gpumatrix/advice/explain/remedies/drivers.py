@@ -110,7 +110,8 @@ def insufficient_driver(failure: Failure) -> Advice | None:
     if _is_run_by(needed or str(_NEWEST_CUDA), runs):
         built = f" for CUDA {needed}" if needed else ""
         message = f"Driver {driver} is new enough{built}, so the program probably does not reach it."
-        return Advice(_REACH_THE_DRIVER, message, Cause.GPU_NOT_VISIBLE)
+        fix = f"{_REACH_THE_DRIVER} If nvidia-smi works where the program runs, try a later driver."
+        return Advice(fix if needed else _REACH_THE_DRIVER, message, Cause.GPU_NOT_VISIBLE)
     other_build = _build_for(runs, failure)
     if needed:
         return Advice(
@@ -212,6 +213,9 @@ def ptx_too_new(failure: Failure) -> Advice | None:
         # The list reaches as far as the machine's own toolkit, which most often made the code.
         own = [cuda for cuda in later[_LATER_TOOLKITS_NAMED:] if cuda == failure.setup.system.get("cuda")]
         later = later[:_LATER_TOOLKITS_NAMED] + own
+    elif (toolkit := failure.setup.system.get("cuda")) in branches and not failure.packages:
+        # Without a traceback through a wheel, the code was most likely compiled on this machine.
+        compiled, later = [], [str(toolkit)]
     else:
         return None
     if not later:
@@ -223,7 +227,7 @@ def ptx_too_new(failure: Failure) -> Advice | None:
     later = [cuda for cuda in later if not toolkit_dropped(cuda, failure.setup.gpu or "")]
     needs = ", ".join(f"{branches[cuda]} for CUDA {cuda}" for cuda in later)
     return Advice(
-        f"Update the driver at least to that of the code's CUDA ({needs}). Or keep "
+        f"Update the driver, best to the newest, and at least to that of the code's CUDA ({needs}). Or keep "
         f"it, and compile or install {{package}} with {limit}. On a data-centre GPU, the later CUDA's "
         "cuda-compat on LD_LIBRARY_PATH does too.",
         message,
@@ -247,7 +251,10 @@ def torch_needs_newer_driver(failure: Failure) -> Advice | None:
     # The search knows no driver from before the catalog's builds, and would assume a current one.
     command = command_for(failure) if paired_driver(cuda) else None
     installed = public(failure.setup.packages.get(TORCH, ""))
-    if command and installed and f"torch=={installed}" in command:
+    if "vllm" in failure.packages:
+        # Its kernels are compiled for one build of torch, so torch cannot move alone.
+        other_build = f"install a vLLM that is built for CUDA {runs}, with the torch that it pins"
+    elif command and installed and f"torch=={installed}" in command:
         other_build += f": {command}"
     elif command and numbers(cuda)[0] >= _FIRST_WITH_MINOR_COMPATIBILITY:
         other_build += f", or else another release that has one: {command}"

@@ -3,6 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
+from gpumatrix.advice.explain.remedies.toolkits import likely_major
 from gpumatrix.model.target import LINUX, LINUX_ARM
 from gpumatrix.verdicts.versions import numbers, public, within
 
@@ -10,6 +11,10 @@ from gpumatrix.verdicts.versions import numbers, public, within
 _FIRST_WITH_PLUGIN = "0.4.26"
 # The index has deleted almost every jaxlib before this one.
 _FIRST_ON_THE_INDEX = "0.4.18"
+_FIRST_WITH_PIP_EXTRAS = (0, 4, 8)
+_WHEEL_PAGE = "the jax_cuda_releases.html that JAX's installation guide links"
+_UPPER_BOUND = re.compile(r"(?:<=?|==)([\d.]+\d)")
+_BUILT_FOR_CUDA_11 = re.compile(r"Found CUDA version \d+, but JAX was built against version 11\d{3}\b")
 _FIRST_WITH_SHARED_NUMBERS = (0, 3)
 _VERSION = r"(\d+\.\d+\.\d+)"
 _JAXLIB_TOO_NEW = re.compile(rf"jaxlib version {_VERSION}\S* is newer than .*jax version {_VERSION}")
@@ -21,26 +26,40 @@ def install_jax(failure: Failure, releases: str = "") -> str:
     """Words that complete "run ...". Without `releases`, the installed jax is kept, since code pins it."""
     installed = public(failure.setup.packages.get("jax", ""))
     if not releases and not installed:
+        if _BUILT_FOR_CUDA_11.search(failure.message):
+            return f"{_from_wheel_page('==VERSION', failure)}, with the version that `pip show jax` gives"
         return (
-            '`pip install "jax[cuda12]==VERSION"` with the version that `pip show jax` gives '
-            f"({_FIRST_WITH_PLUGIN} or later; upgrade jax only if your code allows it)"
+            '`pip install "jax[cuda12]==VERSION"` with the version that `pip show jax` gives (before '
+            f"{_FIRST_WITH_PLUGIN}, jax[cuda12_pip] with -f and {_WHEEL_PAGE})"
         )
+    is_for_gpu = not releases
     releases = releases or f"=={installed}"
     both = f'`pip install "jax{releases}" "jaxlib{releases}"`'
     if releases.startswith("=="):
         # Some releases of jax have no jaxlib of their own, and use the one before.
         both = f'`pip install "jax{releases}" -U "jaxlib<={releases[2:]}"`'
-    bound = re.search(r"(<=?|==)([\d.]+\d)", releases)
-    if bound and numbers(bound[2]) <= numbers(_FIRST_ON_THE_INDEX):
-        return f"{both} (add JAX's own index with -f, since the default one lacks most jaxlibs that old)"
+    bound = _UPPER_BOUND.search(releases)
+    last = numbers(bound[1]) if bound else None
+    if last and last <= numbers(_FIRST_ON_THE_INDEX):
+        both += " with -f and JAX's wheel page, since the default index lacks most jaxlibs that old"
     if failure.setup.platform not in (None, LINUX, LINUX_ARM):
         return both
-    if bound and not (
-        within(_FIRST_WITH_PLUGIN, releases) or numbers(bound[2]) > numbers(_FIRST_WITH_PLUGIN)
-    ):
-        return f"{both} (for a GPU, take that jaxlib's +cuda build from JAX's own index)"
+    if last and not (within(_FIRST_WITH_PLUGIN, releases) or last > numbers(_FIRST_WITH_PLUGIN)):
+        for_gpu = _from_wheel_page(releases, failure, has_pip_extras=last >= _FIRST_WITH_PIP_EXTRAS)
+        return for_gpu if is_for_gpu else f"{for_gpu}, or without a GPU {both}"
     extra = "cuda13" if "jax-cuda13-pjrt" in failure.setup.packages else "cuda12"
     return f'`pip install "jax[{extra}]{releases}"`'
+
+
+def _from_wheel_page(releases: str, failure: Failure, has_pip_extras: bool = True) -> str:
+    """Before the plugin, a jaxlib for CUDA was only on JAX's own page of wheels."""
+    requirements = f'"jax[cuda]{releases}"'
+    if has_pip_extras:
+        is_11 = _BUILT_FOR_CUDA_11.search(failure.message) or likely_major(failure) == "11"
+        cuda = "11" if is_11 else "12"
+        # These extras set no upper bound, and would bring a cuDNN 9 that their jaxlib cannot load.
+        requirements = f'"jax[cuda{cuda}_pip]{releases}" "nvidia-cudnn-cu{cuda}<9"'
+    return f"`pip install {requirements} -f PAGE` (PAGE is {_WHEEL_PAGE})"
 
 
 def jax_parts_differ(failure: Failure) -> Advice | None:
@@ -57,7 +76,11 @@ def jax_parts_differ(failure: Failure) -> Advice | None:
         release = public(failure.setup.packages.get("jax", too_old[2]))
         fix = f"Install the two as a pair: {install_jax(failure, f'=={release}')}."
         if numbers(too_old[1]) >= _FIRST_WITH_SHARED_NUMBERS:
-            fix += f" If the code was written for jaxlib {too_old[1]}, install jax=={too_old[1]} instead."
+            # The jaxlib may be a CUDA build that was pinned on purpose, while another package raised jax.
+            fix = (
+                f"To keep this jaxlib, run `pip install jax=={too_old[1]}`. If the code needs the later jax, "
+                f"run {install_jax(failure, f'=={release}')}."
+            )
         else:
             fix += f" To keep jaxlib {too_old[1]}, install the jax that came out with it, a 0.2 or older."
         return Advice(fix, message)

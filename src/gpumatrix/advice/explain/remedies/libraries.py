@@ -23,6 +23,8 @@ from gpumatrix.advice.explain.remedies.toolkits import (
     machine_rules_out,
     machines_cuda,
     may_extend_torch,
+    only_off_the_path,
+    search_for,
 )
 from gpumatrix.files import read_data
 from gpumatrix.model.families import TORCH
@@ -120,9 +122,9 @@ def missing_library(failure: Failure) -> Advice | None:
         fix = _for_other_cuda(file, asker, failure)
     elif asker == TORCH and _torch_uses_wheels(failure):
         fix = (
-            f"pip's torch gets it from {holder.distribution}, which is most likely absent. Reinstall torch "
-            f"with its dependencies (no --no-deps): {reinstall_torch(failure)}. "
-            f"Or supply it: {_supply(file, holder, failure)}"
+            f"pip's torch gets it from {holder.distribution}. If {search_for(file)} finds that wheel's copy, "
+            "put its folder on LD_LIBRARY_PATH. If not, reinstall torch with its dependencies (no "
+            f"--no-deps): {reinstall_torch(failure)}."
         )
     elif asker == TORCH:
         fix = _without_pip(file, part if belongs else "CUDA", failure, is_ruled_out=False)
@@ -235,7 +237,10 @@ def _supply_or_move(file: str, holder: Holder, asker: str | None, failure: Failu
     is_cudnn_9 = "cudnn" in file and numbers(holder.first)[0] == 9
     shows_cuda = len(holders_of(file)) == 1 and "cudnn" not in file
     shares_torchs_cuda = shows_cuda and may_extend_torch(asker, failure)
-    if is_cudnn_9 and (with_torch := _torch_with_cudnn_9(failure)):
+    cudnn = failure.setup.system.get("cudnn", "")
+    if "cudnn" in file and numbers(cudnn)[:1] == numbers(holder.first)[:1] and not is_installed:
+        fix = only_off_the_path(file, f"cuDNN {cudnn}", f"supply it: {supply.removesuffix('.')}", failure)
+    elif is_cudnn_9 and (with_torch := _torch_with_cudnn_9(failure)):
         fix = f"{with_torch} Or supply it: {supply}"
     elif shows_cuda and not (cuda or is_installed) and machines_cuda(failure).startswith(f"{holder.cuda}."):
         fix = find_or_install(file, (holder.cuda,), f"supply it: {supply.removesuffix('.')}", failure)

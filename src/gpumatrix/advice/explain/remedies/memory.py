@@ -125,7 +125,8 @@ def _in_vllm(failure: Failure) -> str:
 
 def _one_allocation(failure: Failure) -> str:
     requested = _gib(_ONE_ALLOCATION, failure.line)
-    if not requested or requested < _LARGE:
+    # In ColabFold the size follows from the sequence, and no shape is wrong.
+    if not requested or requested < _LARGE or "Not Enough GPU memory?" in failure.line:
         return ""
     return (
         f"One array alone needs {requested:,.0f} GiB. If that is more than you meant, check the shapes at "

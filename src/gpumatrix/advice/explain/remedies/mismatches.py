@@ -7,6 +7,7 @@ from gpumatrix.advice.explain.remedies.libraries import USUAL_CUDA, holders_of
 from gpumatrix.advice.explain.remedies.toolkits import library_path, likely_major
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.nvidia import is_nvidia
+from gpumatrix.verdicts.versions import numbers
 
 # A cuDNN is written as 8.6.0, (8, 6, 0), 8600 or, from 9 on, 90100.
 _CUDNN = r"\(?(\d(?:\.|, )\d+|\d{4,5})"
@@ -20,6 +21,7 @@ _LACKS_SYMBOL = re.compile(
     r"([\w./+-]{1,300}\.so(?:\.\d+){0,3}) ?: ?(?:undefined symbol:|symbol) "
     r"(?:_ZN\d+|__)?(cu[a-z]+|nccl|nv[a-z]+)?"
 )
+_IN_LIBRARY = re.compile(r"version (lib(?:cublas|cusparse|cusolver|cufft)\w*\.so\.\d+)")
 _NVIDIAS_FILE = re.compile(r"lib(?:cudnn|cublas|cusparse|cusolver|cufft)[^/]*$")
 # Only these characters are taken, because the path goes into commands.
 _PLAIN_PATH = re.compile(r"/[\w./+-]+")
@@ -85,6 +87,8 @@ def _later_cudnn(wanted: tuple[int, int], failure: Failure) -> str:
     else:
         put_first = '`export LD_LIBRARY_PATH="{site}/nvidia/cudnn/lib:$LD_LIBRARY_PATH"`'
     fix = f'{lead}: `pip install "nvidia-cudnn-cu{cuda}{releases}"`, and {put_first}.'
+    if failure.framework and TORCH in failure.setup.packages:
+        fix += " pip may warn that torch pins another; separate environments avoid that."
     if failure.setup.conda:
         return f"{fix} If `conda list cudnn` shows the loaded one, use {conda} instead."
     return f"{fix} If the loaded one came from NVIDIA's installer, updating that does too."
@@ -112,14 +116,29 @@ def symbol_not_in_library(failure: Failure) -> Advice | None:
             f"{name} was loaded beside another part of CUDA or cuDNN that is from another release.",
         )
     if found[2] and f"/{TORCH}/lib/" not in path:
-        return Advice(
+        return _older_library(name, ldd, failure) or Advice(
             f"{ldd} shows which CUDA libraries are loaded. If one is a stray or older copy, put the right "
-            f"one first on LD_LIBRARY_PATH. Otherwise compile {name} again from a clean build folder with "
-            f"those libraries, or install its package's build for them.",
+            f"one first on LD_LIBRARY_PATH. Otherwise compile {name} again with those libraries (from a "
+            "clean build folder, or by reinstalling its package with --no-cache-dir), or install its "
+            "package's build for them.",
             f"{name} needs a function that the loaded CUDA libraries lack, most often because it was built "
             "with another release of them.",
         )
     return None
+
+
+def _older_library(name: str, ldd: str, failure: Failure) -> Advice | None:
+    """Within a major these libraries only gain functions, so one that lacks a symbol is too old."""
+    library = _IN_LIBRARY.search(failure.message)
+    holders = holders_of(library[1]) if library and failure.package else []
+    if not (library and len(holders) == 1):
+        return None
+    wheel = f"{holders[0].distribution}=={numbers(holders[0].first)[0]}.*"
+    return Advice(
+        f'{ldd} shows which copy is loaded. For the wheel\'s, run `pip install -U "{wheel}"`; for the '
+        f"system's, update the toolkit. Or take an older {failure.package}, or compile it here.",
+        f"The {library[1]} that was loaded is older than the one that {name} was built with.",
+    )
 
 
 def old_jit_linker(failure: Failure) -> Advice | None:

@@ -69,22 +69,30 @@ def library_path(failure: Failure) -> str:
     return "PATH" if failure.on_windows else "LD_LIBRARY_PATH"
 
 
+def search_for(file: str) -> str:
+    return f"`where /r C:\\ {file}`" if file.endswith(".dll") else f"`find / -name {file} 2>/dev/null`"
+
+
+def only_off_the_path(file: str, logged: str, install: str, failure: Failure) -> str:
+    """The fix where the log shows what holds the file, such as "CUDA 10.1"."""
+    return (
+        f"The log shows {logged}, so most likely the file is only not on {library_path(failure)}: add the "
+        f"folder in which {search_for(file)} finds it. An IDE, a service or sudo may not inherit the "
+        f"setting. If it is absent, {install}."
+    )
+
+
 def find_or_install(file: str, cudas: tuple[str, ...], install: str, failure: Failure) -> str:
     """`cudas` are the toolkits that hold the file, as 10.1 or 12, and `install` completes "if not, ..."."""
-    search = f"`where /r C:\\ {file}`" if file.endswith(".dll") else f"`find / -name {file} 2>/dev/null`"
     path = library_path(failure)
     cuda = machines_cuda(failure)
     if not (cuda and cudas):
         return (
-            f"If {search} finds it, put that folder on {path}. If not, {install}, and put its libraries' "
-            "folder there."
+            f"If {search_for(file)} finds it, put that folder on {path}. If not, {install}, and put its "
+            "libraries' folder there."
         )
     if cuda in cudas or cuda.partition(".")[0] in cudas:
-        return (
-            f"The log shows CUDA {cuda}, so most likely the file is only not on {path}: add the folder in "
-            f"which {search} finds it. An IDE, a service or sudo may not inherit the setting. If it is "
-            f"absent, {install}."
-        )
+        return only_off_the_path(file, f"CUDA {cuda}", install, failure)
     return (
         f"The log shows CUDA {cuda}, which does not have it. Beside that, {install}, and put its libraries' "
         f"folder on {path}."
