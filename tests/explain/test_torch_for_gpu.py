@@ -35,6 +35,9 @@ def answer(log):
         (NVRTC + "torch 2.4.1+cu124", "2.7.1+cu128"),
         ("The current PyTorch install supports CUDA capabilities sm_37 sm_50 sm_70.", "1.12.1+cu113"),
         ("The current PyTorch install supports CUDA capabilities sm_75 sm_90 sm_120.", "2.7.1+cu126"),
+        ("The current PyTorch install supports CUDA capabilities sm_70 sm_90 sm_120.", "2.8.0+cu126"),
+        ("UserWarning: FP16 is not supported on CPU; using FP32 instead\nRTX 5060", "2.7.1+cu128"),
+        (NVRTC + "GTX 1070", "2.7.1+cu126"),
         (NVRTC + "RTX 4090, torch 2.0.1+cu117", "2.0.1+cu118"),
     ],
 )
@@ -56,6 +59,9 @@ def test_torch_stays_near_the_release_of_the_log(log, torch):
         (NO_CODE.strip() + " at ops/pool/pool_kernel.cu:40", "an extension's"),
         (NOT_LISTED.format("sm_87"), "JetPack"),
         (NOT_LISTED.format("sm_120") + "torch 2.8.0+cu128", "ran with another torch"),
+        (CPU_BUILD + "GeForce GT 720", "keep this one"),
+        (NO_CODE + "Tesla T4, torch 1.5.0", "Keep torch"),
+        ("FP16 is not supported on CPU; using FP32 instead\ntorch 2.4.1+cu124", "sees no GPU"),
         (CPU_BUILD + "torch 1.2.0", "torch 1.2.0 with CUDA"),
         ("'sm_120' is not a recognized processor for this target\ntorch 2.8.0+cu128", "triton==3.4.*"),
     ],
@@ -79,6 +85,8 @@ def test_xformers_does_not_move_a_torch_that_the_log_does_not_give():
         ("RTX 3060\nValueError: the target device or backend do not support efficient float16 computation",
          "on the CPU", "newer GPU"),
         (f'Tesla V100\nFile "/site-packages/flash_attn/a.py", line 3, in f\n{NO_CODE}', "sdpa", "Rebuild"),
+        ('GTX 1060\nk.cu(9): error: identifier "__nanosleep" is undefined', "newer GPU", "-arch"),
+        ("sglang\nValueError: type fp8e4nv not supported in this architecture.", "AWQ", "torch.compile"),
         ("ptxas error : Entry function 'k' uses too much shared data", "-arch", "num_stages"),
         ("RuntimeError: cutlassF: no kernel found to launch!", "float16", "sdp_kernel"),
         ("The minimum required Cuda capability is 3.5.", "ignores the GPU", "later TensorFlow"),
@@ -91,3 +99,7 @@ def test_a_missing_feature_is_read_from_the_message(log, said, not_said):
     text = answer(log)
     assert said in text
     assert not_said not in text
+
+
+def test_an_early_torchaudio_is_named_without_a_label():
+    assert "torchvision==0.8.2+cu110 torchaudio==0.7.2 " in answer(NO_CODE + "A100, torch 1.7.1+cu101")

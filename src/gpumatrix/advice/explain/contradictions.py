@@ -144,13 +144,13 @@ def _torch_has_cuda(signature: Signature, failure: Failure) -> Advice | None:
     blames_torch = "{torch}" in signature.fix and Cause.CPU_BUILD in (signature.cause, *signature.also)
     if not (torch and blames_torch):
         return None
-    if signature.cause is Cause.CPU_BUILD:
+    if signature.cause is Cause.CPU_BUILD and Cause.GPU_NOT_VISIBLE not in signature.also:
         return Advice(
             'Run `python -c "import torch; print(torch.__version__)"` with the program\'s own Python. If '
             f"that shows no +cu: {signature.fix}",
             f"The log shows torch {torch}, a CUDA build, so the program may have run with another.",
         )
-    if signature.cause is not Cause.GPU_NOT_VISIBLE:
+    if signature.cause not in (Cause.GPU_NOT_VISIBLE, Cause.CPU_BUILD):
         return None
     if _driver_suffices(failure):
         return Advice(
@@ -158,7 +158,11 @@ def _torch_has_cuda(signature: Signature, failure: Failure) -> Advice | None:
             f"torch {torch} is a CUDA build that suits the driver, so the GPU is probably hidden from it.",
             Cause.GPU_NOT_VISIBLE,
         )
-    return Advice(
+    fix = (
         f"If `nvidia-smi` shows an older CUDA than {failure.torch_cuda}, update the driver, or install a "
         f"torch for the CUDA that it shows. Otherwise {_HIDDEN_GPU}"
     )
+    if signature.cause is Cause.CPU_BUILD:
+        message = f"torch {torch} is a CUDA build, so unless the CPU was asked for, it sees no GPU."
+        return Advice(fix, message, Cause.GPU_NOT_VISIBLE)
+    return Advice(fix)

@@ -15,6 +15,7 @@ from gpumatrix.advice.explain.remedies import (
     extensions,
     indexes,
     jax,
+    kernels,
     libraries,
     memory,
     mismatches,
@@ -95,7 +96,7 @@ _QUOTED_NAME = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"\{(torch|torch_with|torch_for_old_gpu|same_torch|pair|jax|triton|package|framework"
-    r"|toolkit|arch|cuda|python|site|update|unset_library_path)"
+    r"|toolkit|arch|cuda_for_gpu|cuda|python|site|update|unset_library_path)"
     r"(?::([^}]*))?\}"
 )
 
@@ -163,6 +164,8 @@ def _value(name: str, argument: str, failure: Failure) -> str:
         return "{}.{}".format(*divmod(failure.capability, 10))
     if name == "arch":
         return "the GPU's compute capability"
+    if name == "cuda_for_gpu":
+        return kernels.cuda_for(setup.gpu)
     if name == "cuda":
         return failure.torch_cuda or "VERSION"
     if name == "update":

@@ -3,6 +3,15 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
+from gpumatrix.advice.explain.remedies.kernels import (
+    REBUILD,
+    TRY_TORCH,
+    cuda_for,
+    extension_that_failed,
+    for_extension,
+    for_program,
+    uses_torch,
+)
 from gpumatrix.advice.explain.remedies.stacks import (
     command_for,
     command_for_build,
@@ -12,8 +21,6 @@ from gpumatrix.advice.explain.remedies.stacks import (
     on_jetson,
 )
 from gpumatrix.advice.explain.remedies.toolchain import arch_before
-from gpumatrix.advice.explain.setup import distribution_of
-from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU, gpu_order
@@ -33,7 +40,6 @@ _UNKNOWN_ARCH = re.compile(r"Unknown CUDA arch \((\d\d?)\.(\d)")
 _NVRTC_COMPLAINS = "invalid value for --gpu-arch"
 _BEFORE_KEPLER_2 = re.compile(r"is of cuda capability (?:2\.\d|3\.0)|minimum cuda capability .{0,40} is 3\.")
 _LISTS_BLACKWELL = re.compile(r"supports CUDA capabilities .{0,100}sm_120")
-_IN_TORCHS_WORDS = re.compile(r"(?i:torch)|CUDA error: no k|cuda runtime error|RuntimeError|AcceleratorError")
 # An extension reports the place in its own source, or names its own function.
 _IN_AN_EXTENSION = re.compile(
     r" at (?!\S*(?:aten|THC|ATen|caffe2|c10))\S{1,300}\.cu\b"
@@ -45,24 +51,31 @@ _DROPS_OLD_GPUS = (12, 8)
 _LAST_FOR_CUDA_10 = "1.12.1"
 _TURING, _HOPPER, _BLACKWELL = 75, 90, 100
 _RECENT_GPUS = {"sm_89": "an RTX 30, RTX 40 or H100", "sm_120": "an RTX 50"}
-# These are nearly always installed as wheels, and are slow to compile.
-_PREBUILT = ("xformers", "bitsandbytes", "vllm", "sgl-kernel", "nunchaku", "spconv", "dgl")
-
-_TRY_TORCH = '`python -c "import torch; print(torch.ones(1).cuda() + 1)"`'
-_REBUILD = (
-    "delete its build/ folder, set TORCH_CUDA_ARCH_LIST to {arch} (also where its setup.py or make.sh names "
-    "archs), and compile it again with pip's --no-build-isolation --no-cache-dir"
-)
+_NEEDS_TORCH = re.compile(r"torch==|Keep torch|[Ii]nstall (?:a )?torch")
 
 
 def no_code_for_gpu(failure: Failure) -> Advice | None:
     gpu = failure.setup.gpu if failure.setup.gpu != CPU else None
     if (arch := _UNKNOWN_ARCH.search(failure.line)) and first_toolkit(f"sm_{arch[1]}{arch[2]}"):
         return _unknown_to_torch(f"sm_{arch[1]}{arch[2]}", failure)
-    if _NVRTC_COMPLAINS in failure.line and not failure.framework:
-        return _unknown_to_nvrtc(gpu, failure)
-    if not _NO_CODE.search(failure.line):
+    with_torch = uses_torch(failure)
+    is_of_nvrtc = _NVRTC_COMPLAINS in failure.line
+    if is_of_nvrtc and with_torch is False:
+        return _unknown_to_other_nvrtc(gpu, failure)
+    if "compatible tinycudann" in failure.line:
+        return for_extension("tinycudann", gpu, True, failure)
+    if not (is_of_nvrtc or _NO_CODE.search(failure.line)):
         return None
+    advice = _unknown_to_nvrtc(gpu, failure) if is_of_nvrtc else _no_code(gpu, failure)
+    if advice and with_torch is None and _NEEDS_TORCH.search(advice.fix):
+        return Advice(
+            f"The log does not show torch, but this most often comes from it. {advice.fix} If the program "
+            f"does not use torch, take a release of it that is built with {cuda_for(gpu)}."
+        )
+    return advice
+
+
+def _no_code(gpu: str | None, failure: Failure) -> Advice:
     covered = _torch_covers(gpu, failure) if gpu else None
     torch = failure.setup.packages.get(TORCH)
     in_image = " In a container, take or build an image with that torch." if failure.setup.container else ""
@@ -79,42 +92,38 @@ def no_code_for_gpu(failure: Failure) -> Advice | None:
         return Advice(fix + in_image)
     if covered is False and not failure.framework:
         return Advice(f"{_other_torch(gpu, failure)} Then rebuild any extension that you compiled.{in_image}")
-    extension = _extension(failure)
-    is_of_extension = extension or (_may_be_torch(failure) and "/THC/" not in failure.line)
-    if "invalid device function" in failure.line and is_of_extension:
+    extension, with_torch = extension_that_failed(failure), uses_torch(failure)
+    if (
+        "invalid device function" in failure.line
+        and (extension or with_torch)
+        and "/THC/" not in failure.line
+    ):
         return Advice(
             f"Most often {extension or 'an extension'} was compiled with another CUDA than torch's, or for "
-            f"another GPU. Make `nvcc --version` match torch.version.cuda, {_REBUILD}. If {_TRY_TORCH} fails "
+            f"another GPU. Make `nvcc --version` match torch.version.cuda, {REBUILD}. If {TRY_TORCH} fails "
             "too, torch itself needs a build for the GPU."
         )
     if extension:
-        return _other_extension(extension, gpu, covered)
-    if not _may_be_torch(failure):
-        return Advice(
-            "Compile the program or extension that failed for this GPU: put {arch} in its "
-            "CMAKE_CUDA_ARCHITECTURES, nvcc's -gencode or TORCH_CUDA_ARCH_LIST, and delete its build folder. "
-            "`nvidia-smi --query-gpu=compute_cap --format=csv` shows the number. If it comes prebuilt, take "
-            "a build that lists the GPU."
-        )
+        return for_extension(extension, gpu, covered, failure)
+    if with_torch is False or (with_torch is None and "invalid device function" in failure.line):
+        return Advice(for_program(gpu, failure))
     if _is_dropping(gpu, failure):
-        return Advice(f"{_other_torch(gpu, failure)} If an extension failed and not torch, {_REBUILD}.")
+        return Advice(f"{_other_torch(gpu, failure)} If an extension failed and not torch, {REBUILD}.")
     if _IN_AN_EXTENSION.search(failure.line):
-        return Advice(f"The kernel is an extension's: {_REBUILD}.")
+        return Advice(f"The kernel is an extension's: {REBUILD}.")
     if covered:
         return Advice(
             "Keep torch. Upgrade or turn off the extension that failed, such as xformers or flash-attn. If "
-            f"you compiled it, {_REBUILD}. "
+            f"you compiled it, {REBUILD}. "
             "`gpumatrix doctor` shows which file lacks the code, and whether this torch is the one in use.",
             f"{f'torch {torch}' if torch else 'Any torch of that time'} covers {gpu}, so the kernel that "
             "lacks code for it is probably an extension's.",
         )
     is_newest = gpu and not torch and gpu_order(gpu) >= _BLACKWELL
     if is_newest or on_jetson(failure) or toolkit_dropped("12.0", gpu or ""):
-        return Advice(
-            f"{_other_torch(gpu, failure)} If {_TRY_TORCH} works, it is an extension's: {_REBUILD}."
-        )
+        return Advice(f"{_other_torch(gpu, failure)} If {TRY_TORCH} works, it is an extension's: {REBUILD}.")
     return Advice(
-        f"The log does not say whose kernel it is. If {_TRY_TORCH} works, it is an extension's: {_REBUILD}. "
+        f"The log does not say whose kernel it is. If {TRY_TORCH} works, it is an extension's: {REBUILD}. "
         f"If it fails, it is torch's. {_other_torch(gpu, failure)}"
     )
 
@@ -162,9 +171,8 @@ def _other_torch(gpu: str | None, failure: Failure) -> str:
     if toolkit := first_toolkit(gpu):
         needed = "11" if gpu.startswith("sm_8") else toolkit  # They all run the code for an A100.
         if not is_known:
-            return (
-                f"{fix} If `pip show torch` gives a later release, take its build for CUDA {needed} or later."
-            )
+            other = "another release from 1.7 on" if needed == "11" else "a later release"
+            return f"{fix} If `pip show torch` gives {other}, take its build for CUDA {needed} or later."
         fix += f" {gpu} needs a build for CUDA {needed} or later."
     return fix
 
@@ -223,15 +231,36 @@ def _unknown_to_nvrtc(gpu: str | None, failure: Failure) -> Advice | None:
             "Install torch's build for a CUDA that knows the GPU, such as 13.0 for a GB10 or B300."
         ]
         return Advice(" ".join([*steps, without]))
-    if toolkit_knows(failure.torch_cuda or "0", gpu):
+    if failure.torch_cuda and toolkit_knows(failure.torch_cuda, gpu):
         return Advice(
             "First {unset_library_path}; `gpumatrix doctor` shows which libnvrtc is loaded. " + without,
             f"torch's CUDA {failure.torch_cuda} knows {gpu}, so another NVRTC was probably loaded.",
+        )
+    if toolkit_dropped("13.0", gpu):
+        return Advice(
+            f"{_other_torch(gpu, failure)} {without}",
+            f"The NVRTC that was loaded cannot compile for {gpu}, most often because it has dropped it.",
         )
     if command := _first_build(gpu, failure, compiles=True):
         fix = f"Install a torch whose CUDA knows {gpu}: {command}. {without}"
         return Advice(fix, f"The NVRTC that torch loaded cannot compile for {gpu}.")
     return None
+
+
+def _unknown_to_other_nvrtc(gpu: str | None, failure: Failure) -> Advice:
+    cuda = failure.setup.system.get("cuda")
+    logged = (
+        f" The log's CUDA {cuda} is not one." if gpu and cuda and toolkit_knows(cuda, gpu) is False else ""
+    )
+    example = (
+        "" if gpu else " (11.1 for an RTX 30, 11.8 for an RTX 40, 12.8 for an RTX 50; below 13 for a GTX 10)"
+    )
+    return Advice(
+        f"Give the program {cuda_for(gpu)}{example}: take a release or an image of it that is built with "
+        "such a CUDA, or change the toolkit that it loads, which in conda is cudatoolkit or "
+        f"cuda-version.{logged}",
+        f"The program compiles its kernels with an NVRTC that does not know {gpu or 'this GPU'}.",
+    )
 
 
 def _unknown_to_torch(gpu: str, failure: Failure) -> Advice:
@@ -251,22 +280,6 @@ def _unknown_to_torch(gpu: str, failure: Failure) -> Advice:
     return Advice(f"Install a torch that knows {gpu}: {command}. If your GPU is an older one, {setting}.")
 
 
-def _other_extension(extension: str, gpu: str | None, torch_covers: bool | None) -> Advice:
-    newer = "newer " if gpu and gpu_order(gpu) >= _HOPPER else ""
-    release = f"install a {newer}release that lists the GPU and suits your torch"
-    if extension == "xformers":
-        fix = f"Run `pip uninstall -y xformers`, so that torch's own attention is used. Or {release}."
-    elif extension == "flash-attn" and gpu and gpu_order(gpu) <= _TURING:
-        fix = 'FlashAttention 2 needs Ampere: uninstall it, or pass attn_implementation="sdpa".'
-    elif extension in _PREBUILT:
-        fix = f"For {extension}, {release}, or build it from source for {{arch}}."
-    else:
-        fix = f"Rebuild {extension} from its source: {_REBUILD}. Or {release}."
-    if not torch_covers:
-        fix += f" If {_TRY_TORCH} fails too, mend torch first; `gpumatrix check --gpu GPU` names a build."
-    return Advice(fix, f"The kernel that has no code for {gpu or 'this GPU'} is probably {extension}'s.")
-
-
 def _torch_covers(gpu: str, failure: Failure) -> bool | None:
     """None unless every build that the log's torch may be gives the same answer."""
     torch = failure.setup.packages.get(TORCH)
@@ -280,6 +293,8 @@ def _torch_covers(gpu: str, failure: Failure) -> bool | None:
     line = line_of(torch)
     if on_jetson(failure):
         return None
+    if within(torch, ">=1.3,<1.7") and gpu_order(gpu) == _TURING and not local_label(torch):
+        return True  # PyPI's builds of these are for CUDA 10.
     if line is None or failure.torch_is_unreleased:
         return (gpu_order(gpu) >= _TURING and toolkit_knows(failure.torch_cuda or "0", gpu)) or None
     builds = [local_label(torch)] if local_label(torch) else line.builds
@@ -294,22 +309,3 @@ def _target(gpu: str, failure: Failure) -> Target:
 def _is_dropping(gpu: str | None, failure: Failure) -> bool:
     """Some of these builds still list an old GPU, although their libraries have begun to leave it out."""
     return toolkit_dropped("13.0", gpu or "") and numbers(failure.torch_cuda or "") >= _DROPS_OLD_GPUS
-
-
-def _may_be_torch(failure: Failure) -> bool:
-    if failure.framework:
-        return False
-    is_bare_message = failure.line.lower().startswith("no kernel image")
-    return (
-        is_bare_message
-        or TORCH in failure.setup.packages
-        or bool(_IN_TORCHS_WORDS.search(failure.surroundings))
-    )
-
-
-def _extension(failure: Failure) -> str | None:
-    """The package with its own kernels in which the error arose."""
-    for name in load_lists()["with_kernels"]:
-        if name in failure.line.lower() or failure.packages[:1] == [name]:
-            return distribution_of(name)
-    return None

@@ -20,7 +20,14 @@ from gpumatrix.model.verdict import ANY_DRIVER, Cause
 from gpumatrix.verdicts.archs import cubin_runs
 from gpumatrix.verdicts.drivers import paired_driver, toolkit_dropped, toolkit_knows
 from gpumatrix.verdicts.requirements import required_torch
-from gpumatrix.verdicts.torch_builds import build_for_gpu, builds_of_torch, cuda_of, declared_archs, line_of
+from gpumatrix.verdicts.torch_builds import (
+    as_published,
+    build_for_gpu,
+    builds_of_torch,
+    cuda_of,
+    declared_archs,
+    line_of,
+)
 from gpumatrix.verdicts.versions import (
     by_distance,
     installable,
@@ -49,7 +56,10 @@ _WORDING_OF_RELEASES = {
         r"compute capability \(CC\)|not compatible with devices with SM|PyTorch release that"
     ),
     "2.9.1": re.compile(r"Search for `cudaError"),
-    "2.8.0": re.compile(r"AcceleratorError|Minimum and Maximum cuda|PyTorch with a following"),
+    "2.8.0": re.compile(
+        r"AcceleratorError|Minimum and Maximum cuda|PyTorch with a following"
+        r"|capabilities (?:sm_61 )?sm_70 [\w ]{0,60}sm_120"
+    ),
     "1.12.1": re.compile(r"supports CUDA capabilities (?:sm_[3-7]\d ?)+(?:compute_37)?\."),
     "1.7.1": re.compile(r"[/\\]THC(?:UNN)?[/\\]|THCudaCheck|cuda runtime error \(\d"),
 }
@@ -216,7 +226,7 @@ def with_cuda_label(suggestion: Suggestion) -> Suggestion:
     pin = TORCH_PIN.search(suggestion.command)
     if pin is None or (torch := labelled(pin[1])) == pin[1]:
         return suggestion
-    pins = tuple(f"torch=={torch}" if each == pin[0] else each for each in suggestion.pins)
+    pins = tuple(as_published(f"torch=={torch}") if each == pin[0] else each for each in suggestion.pins)
     command = install_command(pins, suggestion.remove, local_label(torch))
     return replace(suggestion, pins=pins, command=command)
 

@@ -31,7 +31,7 @@ def install_triton(failure: Failure) -> str:
     if failure.torch_is_unreleased and not failure.on_windows:
         return (
             "`pip uninstall -y triton`, and install torch again from where it came: a nightly or a vendor's "
-            "build brings a triton of its own"
+            "build brings a triton of its own. If you compiled torch, run `make triton` in its checkout"
         )
     series = _series_for(failure.setup.packages.get(TORCH, ""))
     if within(failure.setup.packages.get(TORCH, ""), "<2"):
