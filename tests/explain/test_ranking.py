@@ -131,3 +131,13 @@ def test_a_plain_version_under_conda_is_not_taken_for_pypis_build():
     assert explained(setup).check == "incompatible"
     assert explained(setup + "[conda] blas 1.0 mkl\n").check is None
     assert explained(setup + "[conda] blas 1.0 mkl\nno kernel image is available").check is None
+
+
+def test_a_loose_match_does_not_repeat_the_first_findings_cause():
+    log = (
+        "RuntimeError: CUDA driver version is insufficient for CUDA runtime version\n"
+        "Error: the driver does not support the required API version"
+    )
+    assert len(explained(log.splitlines()[1]).findings) == 1
+    assert explained(log.splitlines()[1]).findings[0].cause == "driver-too-old"
+    assert len(explained(log).findings) == 1

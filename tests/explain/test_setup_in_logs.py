@@ -170,6 +170,7 @@ def test_only_this_machine_is_picked_up(log, field, value):
         ("| NVIDIA-SMI 535.54   Driver Version: 535.54.03   CUDA Version: 12.2 |", {}),
         ("This package requires CUDA 11.8 and gcc 9", {}),
         ("NCCL version 2.18.1+cuda12.1\n  - cudatoolkit=11.1\nPython 3.10.4 [GCC 11.2.0]", {}),
+        ("CUDA 12.2 is installed, and it gives the following error:", {"cuda": "12.2"}),
         ("I have CUDA 11.8\nand CUDA 12.1", {}),
     ],
 )

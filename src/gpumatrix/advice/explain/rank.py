@@ -174,8 +174,11 @@ def _without_noise(candidates: list[_Candidate]) -> list[_Candidate]:
         is_loose_warning = other.tier is _Tier.WARNING and not other.is_specific
         # After a failure, the program's own errors mostly follow from it.
         is_vague = other.is_generic or other.finding.cause in _BLAME_NOTHING or is_loose_warning
+        says_it_again = (
+            other.tier is _Tier.SYMPTOM and not other.also and other.finding.cause is first.finding.cause
+        )
         if other.tier is _Tier.VERDICT or (
-            other.tier < _Tier.VERDICT and not is_vague and not lines <= quoted
+            other.tier < _Tier.VERDICT and not (is_vague or says_it_again or lines <= quoted)
         ):
             kept.append(other)
             quoted |= lines
