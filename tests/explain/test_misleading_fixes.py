@@ -172,9 +172,9 @@ def test_the_fix_agrees_with_the_facts(log, wanted, unwanted):
 
 
 def test_a_newer_asker_comes_before_an_older_torch():
-    error = "cannot import name '_get_socket_with_port' from 'torch.distributed.elastic.agent.server.api'"
-    fix = first(raised_in("trainer", error)).fix
-    assert fix.index("-U trainer") < fix.index("Or run")
+    error = "cannot import name 'container_abcs' from 'torch._six'"
+    fix = first(raised_in("timm", error)).fix
+    assert fix.index("-U timm") < fix.index("Or run")
 
 
 def test_an_edit_comes_before_an_older_torch():

@@ -41,7 +41,7 @@ def test_the_releases_that_have_the_name(error, releases):
 def test_the_package_that_asked_is_moved_the_other_way():
     gone = "ImportError: cannot import name 'HfFolder' from 'huggingface_hub'"
     new = "ImportError: cannot import name 'DDUFEntry' from 'huggingface_hub'"
-    assert "pip install -U asker" in first(raised_in("asker", gone)).fix
+    assert "pip install -U gradio" in first(raised_in("gradio", gone)).fix
     assert "an older asker" in first(raised_in("asker", new)).fix
 
 

@@ -24,7 +24,7 @@ def answer(log: str) -> str:
         (f"ImportError: adet/_C.abi3.so: {SYMBOL}", "adet._C was built", "that _C"),
         (f"ImportError: /u/.cache/torch_extensions/a/a.so: {SYMBOL}", "Delete the torch_extensions", "pip"),
         (f"ImportError: {SITE}/torch/lib/libtorch_python.so: {SYMBOL}", "torch==VERSION", "torch==2"),
-        (f"torch 2.2.0\nImportError: {SITE}/flash_attn_2_cuda.abi3.so: {SYMBOL}", "FORCE_BUILD", "attn=="),
+        (f"torch 2.2.0\nImportError: {SITE}/flash_attn_2_cuda.abi3.so: {SYMBOL}", "FORCE_BUILD", "attn==2"),
         ("NotFoundError: ./op.so: undefined symbol: _ZN10tensorflow8OpKernelD2Ev", "get_link_flags", "torch"),
         (
             f'File "C:\\py\\lib\\site-packages\\h5py\\a.py", line 1, in <module>\n{NO_PROCEDURE}',

@@ -22,6 +22,7 @@ from gpumatrix.advice.explain.remedies import (
     names,
     onnxruntime,
     packages,
+    projects,
     pythons,
     requirements,
     slips,
@@ -96,7 +97,7 @@ _QUOTED_NAME = re.compile(
 )
 _PLACEHOLDER = re.compile(
     r"\{(torch|torch_with|torch_for_old_gpu|same_torch|pair|jax|triton|package|framework"
-    r"|toolkit|arch|cuda_for_gpu|cuda|python|site|update|unset_library_path)"
+    r"|toolkit|arch|cuda_for_gpu|cuda|python|site|update|go_back|unset_library_path)"
     r"(?::([^}]*))?\}"
 )
 
@@ -170,6 +171,9 @@ def _value(name: str, argument: str, failure: Failure) -> str:
         return failure.torch_cuda or "VERSION"
     if name == "update":
         return packages.if_not_your_code(failure)
+    if name == "go_back":
+        package, limit = argument.split("<")
+        return projects.go_back(package, requirements.install(package, f"<{limit}", failure), failure)
     if name == "site":
         return setup.site_packages or "SITE_PACKAGES"
     if name == "python":

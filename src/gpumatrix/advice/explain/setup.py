@@ -41,19 +41,19 @@ class LoggedEnvironment(Struct, frozen=True):
 
 
 @cache
-def _distributions() -> dict[str, str]:
-    return read_data("signatures/distributions.toml")
+def renamed_distributions() -> dict[str, str]:
+    return dict(read_data("signatures/distributions.toml")["renamed"])
 
 
 def distribution_of(module: str) -> str:
     """The name to give pip for a top-level module."""
-    return _distributions().get(module) or canonicalize_name(module)
+    return renamed_distributions().get(module) or canonicalize_name(module)
 
 
 def owner_of_extension(module: str) -> str | None:
     """A compiled module outside any package seldom has its distribution's name, so none is guessed."""
     name = distribution_of(module)
-    return name if module in _distributions() or name in package_names() else None
+    return name if module in renamed_distributions() or name in package_names() else None
 
 
 @cache

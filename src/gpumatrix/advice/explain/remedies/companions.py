@@ -3,6 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
+from gpumatrix.advice.explain.remedies.projects import PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for, install_torch, made_for
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.catalog.store import load_catalog
@@ -20,7 +21,7 @@ _PINS_TORCH = re.compile(r"\b(torchvision|torchaudio) (\S+) (?:requires|has requ
 _EARLY_TORCH = re.compile(r"\btorch[ =]+[01]\.\d")
 _VERSION_FOR = {
     "torchvision": "torch 2.N goes with torchvision 0.(N+15), as 2.5.1 with 0.20.1, and 1.N with 0.(N+1)",
-    "torchaudio": "torchaudio has torch's version from 2.1 to 2.11, and torch 1.N goes with 0.N",
+    "torchaudio": "torchaudio has torch's version from 2.1 to 2.11, 2.0.1 goes with 2.0.2, and 1.N with 0.N",
 }
 # The catalog begins with torch 1.7.
 _EARLY_TORCHVISION = {
@@ -42,6 +43,8 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
         named = _NAMED.search(failure.message)
         package = distribution_of(named[0].lower().replace(" ", "")) if named else "torchvision"
     torch = public(failure.setup.packages.get(TORCH, ""))
+    if package in PYG_EXTENSIONS:
+        return _from_pyg(torch, failure)
     if failure.torch_is_unreleased:
         return (
             f"torch {torch} is a nightly or a vendor's build, which no released {package} is made for. Take "
@@ -77,6 +80,19 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
     if torch or failure.setup.conda or is_old:
         return f"{fix} If the releases fit already, uninstall both and install them from one source."
     return f"{fix} Or, if nothing needs the torch that you have, replace all three: {install_torch(failure)}."
+
+
+def _from_pyg(torch: str, failure: Failure) -> str:
+    """PyG keeps a page of wheels for each torch and CUDA, and the index has only the source."""
+    label = local_label(failure.setup.packages.get(TORCH, ""))
+    label = label or (backend_of(failure.torch_cuda) if failure.torch_cuda else "cuXYZ")
+    page = f"torch-{minor_release(torch) + '.0' if torch else 'VERSION'}+{label}.html"
+    return (
+        f"Run `pip uninstall -y {' '.join(PYG_EXTENSIONS)}`, and install those that you had with "
+        f"--no-cache-dir and -f for PyG's wheel page for your torch and CUDA, {page}, whose address is in "
+        "PyG's installation guide. If there is no such page, compile them with --no-cache-dir "
+        "--no-build-isolation."
+    )
 
 
 def _release_for(package: str, torch: str) -> str:

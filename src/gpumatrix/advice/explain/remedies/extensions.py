@@ -5,6 +5,7 @@ import re
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.companions import pair_with_torch
 from gpumatrix.advice.explain.remedies.libraries import holders_of
+from gpumatrix.advice.explain.remedies.projects import PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH, family_of
@@ -28,6 +29,8 @@ _SPLIT_LIBRARY = re.compile(r"libtorch_cuda_(?:cu|cpp)\.so")
 # std::string is mangled as `Ss` in the old C++ ABI, and lies in the namespace __cxx11 in the new.
 _NEW_ABI = re.compile(r"undefined symbol: _Z\w*cxx11")
 _OLD_ABI = re.compile(r"undefined symbol: _Z\w*(?:RK|[EP_])Ss(?![a-z]{4})")
+# torch 2.2 replaced these types of its own with the standard library's.
+_BEFORE_TORCH_2_2 = re.compile(r"undefined symbol: _Z\w*(?:3c10|NS\d?_)(?:7variant|8optional)")
 _BUILT_IN_PLACE = re.compile(r"(?:^|[ :])/(?![^ :]*-packages/)[^ :]+\.so: undefined")
 # These download a prebuilt wheel while they install, unless the variable is set.
 _FORCE_BUILD = {
@@ -37,6 +40,9 @@ _FORCE_BUILD = {
 }
 # The index has only their source, so pip compiles them. Of others it has a wheel, or an unrelated package.
 _SOURCE_ON_THE_INDEX = (*_FORCE_BUILD, "deepspeed", "horovod")
+_OPTIONAL_ON_WINDOWS = ("flash-attn", "sageattention")
+# The catalog lacks these, but they too pin the torch that they were built for.
+_PIN_THEIR_TORCH = ("tensorrt-llm", "torch-tensorrt")
 # Ranges of torch, each with a release of flash-attn that has wheels for it.
 _FLASH_ATTN_FOR = {">=2.3,<2.7": "2.7.4.post1", ">=2.7,<2.9": "2.8.3"}
 # Windows names no symbol, so only names show that a module is an extension of torch.
@@ -107,7 +113,7 @@ def _of_unknown_package(failure: Failure) -> Advice | None:
 
 
 def _matching_build(package: str, torch: str, failure: Failure) -> str:
-    if package in COMPANIONS:
+    if package in (*COMPANIONS, *PYG_EXTENSIONS):
         return pair_with_torch(failure, package)
     if failure.torch_is_unreleased:
         return (
@@ -119,7 +125,13 @@ def _matching_build(package: str, torch: str, failure: Failure) -> str:
             f"In {package}'s source folder, delete build/ and the old .so files, and compile it beside the "
             "torch that you use: `pip install --no-build-isolation -e .`."
         )
-    if package == "flash-attn" and not failure.on_windows:
+    if package in _OPTIONAL_ON_WINDOWS and failure.on_windows:
+        return (
+            f"Install the wheel of {package} that is named for your torch, CUDA and Python. Or run `pip "
+            f"uninstall -y {package}`: most programs then use another attention. Compiling it takes "
+            "hours, and a portable Python lacks the headers for that."
+        )
+    if package == "flash-attn":
         return _flash_attn_for(torch, failure)
     if package in ("mmcv", "mmcv-full"):
         return (
@@ -127,6 +139,8 @@ def _matching_build(package: str, torch: str, failure: Failure) -> str:
             "install --no-cache-dir mmcv==VERSION` (mmcv-full for 1.x), which picks or compiles the "
             "build for your torch and CUDA."
         )
+    if package in _PIN_THEIR_TORCH:
+        return _install_its_torch(package)
     family = family_of(package)
     pins_torch = family.brings_torch and not family.fits_one_torch and package not in _SOURCE_ON_THE_INDEX
     if pins_torch and load_catalog().versions(package):
@@ -160,11 +174,13 @@ def _compile(package: str, failure: Failure) -> str:
             "folder and run `pip install --no-build-isolation .`, with any options that its README gives."
         )
     version = public(failure.setup.packages.get(package, ""))
-    pin = f"{package}=={version}" if version else package
+    # Without a version pip would take the newest release, which the application may not fit.
+    pin = f"{package}=={version or 'VERSION'}"
+    which = "" if version else ", with the version that `pip list` gives"
     setting = f"set {_FORCE_BUILD[package]}=TRUE and " if package in _FORCE_BUILD else ""
     return (
         f"To compile it for your torch, {setting}run "
-        f"`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {pin}`."
+        f"`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {pin}`{which}."
     )
 
 
@@ -193,11 +209,15 @@ def _as_a_pair(package: str, torch: str, failure: Failure) -> str:
     elif family_of(package).kernels_are_optional:
         fix += " Install the one that its README names for yours, which `pip show torch` gives."
     else:
-        fix += (
-            f" `pip check` names the torch that the installed {package} asks for; install that one. If it "
-            f"names none, install {package} in a new environment, where it brings its own build of torch."
-        )
+        fix += f" {_install_its_torch(package)}"
     return f"{fix} Or uninstall it: most programs run without xformers." if package == "xformers" else fix
+
+
+def _install_its_torch(package: str) -> str:
+    return (
+        f"`pip check` names the torch that the installed {package} asks for; install that one. If it names "
+        f"none, install {package} in a new environment, where it brings its own build of torch."
+    )
 
 
 def _with_abi(advice: Advice, package: str, failure: Failure) -> Advice:
@@ -210,9 +230,10 @@ def _with_abi(advice: Advice, package: str, failure: Failure) -> Advice:
     if torch and has_cxx11_abi(torch, local_label(torch), setup.platform or LINUX) == is_new:
         return advice
     fix, message = advice.fix, advice.message
+    is_before_2_6 = within(setup.python or "", "<3.9") or _BEFORE_TORCH_2_2.search(failure.line)
     if is_new and package in _FORCE_BUILD:
         fix += " For a torch before 2.7, the wheel's name must say cxx11abiFALSE."
-    elif not (is_new or within(setup.python or "", "<3.9")) and (not torch or within(torch, "==2.6.*")):
+    elif not (is_new or is_before_2_6) and (not torch or within(torch, "==2.6.*")):
         fix += " If torch is 2.6.0+cu126, its cu124 build has the C++ ABI that this symbol needs."
     if torch and is_new:
         message += (

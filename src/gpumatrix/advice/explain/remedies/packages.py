@@ -6,6 +6,12 @@ import sys
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import load_table
 from gpumatrix.advice.explain.remedies.names import DISTINCTIVE_NAME
+from gpumatrix.advice.explain.remedies.projects import (
+    BUILT_FOR_TORCH,
+    FROM_THEIR_REPOSITORY,
+    is_on_the_index,
+    upgrade,
+)
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
@@ -28,22 +34,7 @@ _LOADING = ("from_pretrained", "_from_pretrained", "post_init", "from_config")
 # None is left out, because that mostly stands for a file that is missing.
 _OTHER_LAYOUT = re.compile(r"'(?:list|dict|tuple)' object (?:has no|is not)|conflicts with the method")
 _CLASS = re.compile(r"'([A-Z]\w+)' object has no attribute|TypeError: ([A-Z]\w+)\.\w+\(\) (?:takes|missing)")
-# A plain `pip install` of these compiles against torch, replaces it, or fetches an unrelated package.
-_NEED_THEIR_OWN_BUILD = (
-    "apex",
-    "torch_scatter",
-    "torch_sparse",
-    "torch_cluster",
-    "torchtext",
-    "pytorch3d",
-    "detectron2",
-    "transformer_engine",
-    "mamba_ssm",
-    "spconv",
-    "torch_tensorrt",
-    "mmcv",
-)
-_NAMED_FOR_CUDA = ("cupy", "paddle", "mxnet", "tensorrt", "jax", "jaxlib")
+_NAMED_FOR_CUDA = ("cupy", "paddle", "mxnet", "tensorrt", "jax", "jaxlib", "faiss")
 _FRAMEWORKS = (TORCH, *COMPANIONS, "numpy", "jax", "jaxlib", "tensorflow", "keras")
 _IN_TOP_MODULE = re.compile(r"module '\w+' has no attribute")
 _NO_MODULE = re.compile(r"No module named '?(\w+)(?:'|$)")
@@ -56,8 +47,8 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
     if pickled := _PICKLED.search(failure.line):
         package = distribution_of(pickled[1])
         return Advice(
-            f"Run `pip install -U {package}`. If the checkpoint is the older of the two, or comes from a "
-            f"fork, install the {package} that saved it.",
+            f"Install the {package} that saved the checkpoint, which may be a fork. If the checkpoint is the "
+            f"newer of the two, {upgrade(package)}.",
             f"The checkpoint names a class that the installed {package} does not have.",
         )
     if "partially initialized" in failure.line or not re.search(
@@ -104,22 +95,23 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
         )
     elif asker and provider and asker != provider:
         # Much else is built on a framework, so it stays.
-        upgraded = asker if provider in _FRAMEWORKS else f"{asker} {provider}"
+        both = "" if provider in _FRAMEWORKS else f", and {provider} with it"
         fix = (
-            f"The log does not say which of the two is behind; `pip show {asker} {provider}` gives their "
-            f"releases. Install those that the application pins, or try `pip install -U {upgraded}`. "
-            f"If it stays, install the {provider} that was current when {asker} came out, or the reverse."
+            "The log does not say which of the two is behind; `pip list` gives their releases. Install those "
+            f"that the application pins, or else the {provider} that was current when your {asker} came out. "
+            f"If the application allows, you can instead {upgrade(asker)}{both}."
         )
     elif asker:
         fix = (
-            f"The log does not say which release is out of step. Try `pip install -U {asker}`. If that is "
-            f"the newest, install the libraries under it as they were when {asker} came out."
+            "The log does not say which release is out of step. Install those that the application pins, or "
+            f"else the libraries under {asker} as they were when your {asker} came out. If the application "
+            f"allows, you can instead {upgrade(asker)}."
         )
     elif provider:
         fix = (
-            f"The log does not say whether {provider} is too old or too new; `pip show {provider}` gives "
-            "yours. Install the one that the code was written for: an older release if the code is older "
-            f"than yours, and otherwise `pip install -U {provider}`."
+            f"The log does not say whether {provider} is too old or too new; `pip list` gives yours. Install "
+            "the one that the application pins, or that of the code's date. If the code is the newer of the "
+            f"two, {upgrade(provider)}."
         )
     else:
         return None
@@ -191,9 +183,11 @@ def failed_between_packages(failure: Failure) -> Advice | None:
     loader = failure.frames[-1].package
     is_loading = any(frame.function in _LOADING for frame in failure.frames)
     if loader in _MODEL_LOADERS and is_loading and _OTHER_LAYOUT.search(failure.line):
+        package = distribution_of(loader)
         return Advice(
-            f"For a recent model run `pip install -U {loader}`. For an older one, install the release that "
-            "its config.json names." + (_before_transformers_5(failure) if loader == "transformers" else ""),
+            f"Install the {package} that the model's config.json names. For a model that is newer than "
+            f"yours, {upgrade(package)}."
+            + (_before_transformers_5(failure) if loader == "transformers" else ""),
             f"{loader} finds the model's files or code laid out as for another of its releases.",
             Cause.VERSION_CONFLICT,
         )
@@ -213,8 +207,8 @@ def failed_between_packages(failure: Failure) -> Advice | None:
         return None
     importer, raiser = distribution_of(importer), distribution_of(raiser)
     return Advice(
-        f"Run `pip install -U {importer}`. If that is the newest, install the {raiser} that was current "
-        "when it came out.",
+        f"Install the {raiser} that the application pins, or that was current when your {importer} came out. "
+        f"Or {upgrade(importer)}.",
         f"{importer} fails in {raiser} while it is imported, most often because their releases do not fit.",
         Cause.VERSION_CONFLICT,
     )
@@ -242,26 +236,36 @@ def missing_module(failure: Failure) -> Advice | None:
             "another. Run from the application's top folder, or put that on PYTHONPATH, and fetch any "
             "submodules that its instructions name."
         )
-    if distribution_of(match[1]).startswith("-"):
-        return Advice(
-            f"{match[1]} is an inner module of a package or of Python itself, and no name to give pip. "
+    return Advice(_install_module(match[1]))
+
+
+def _install_module(module: str) -> str:
+    package = distribution_of(module)
+    interpreter = "with the interpreter that runs the program"
+    if package.startswith("-"):
+        return (
+            f"{module} is an inner module of a package or of Python itself, and no name to give pip. "
             "Reinstall or rebuild whichever imports it."
         )
-    if match[1] in _NEED_THEIR_OWN_BUILD:
-        return Advice(
-            f"Install {distribution_of(match[1])} as the application's instructions "
-            "say, with the interpreter "
-            "that runs the program. Take its build for the torch and CUDA that you have, or compile it "
-            "from its own repository with --no-build-isolation."
+    if package in FROM_THEIR_REPOSITORY:
+        return (
+            f"Install {package} from its repository, {FROM_THEIR_REPOSITORY[package]} on GitHub, as the "
+            f"application's instructions say, {interpreter} and with --no-build-isolation. Do not take a "
+            "package of that name from the index."
         )
-    if match[1] in load_lists()["stack"]:
-        for_cuda = ", or its build for your CUDA" if match[1] in _NAMED_FOR_CUDA else ""
-        return Advice(
-            f"Run `pip install {distribution_of(match[1])}` with the interpreter that runs the program"
-            f"{for_cuda}. If the application pins a release, take that one."
+    if package in BUILT_FOR_TORCH:
+        return (
+            f"Install {package} as the application's instructions say, {interpreter}. Take its build for the "
+            "torch and CUDA that you have, or compile it with pip's --no-build-isolation."
         )
-    return Advice(
-        f"If {match[1]} is a library, install it with the interpreter that runs the program: "
-        f"`pip install {distribution_of(match[1])}`, or as the application's requirements name it. "
-        "If it is part of the application, run from the application's folder, or put that on PYTHONPATH."
+    if not is_on_the_index(package):
+        return (
+            f"Install the application's requirements {interpreter}. The package that holds {module} may have "
+            "another name on the index, so take that from the application's or the library's instructions. "
+            f"If {module} is part of the application, run from its folder, or put that on PYTHONPATH."
+        )
+    for_cuda = ", or its build for your CUDA" if module in _NAMED_FOR_CUDA else ""
+    return (
+        f"Run `pip install {package}` {interpreter}{for_cuda}. If the application pins a release, take that "
+        "one."
     )

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import NameTable, tabled_packages
+from gpumatrix.advice.explain.remedies.projects import as_sentence, go_back, upgrade
 from gpumatrix.advice.explain.remedies.requirements import install
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
 from gpumatrix.advice.explain.setup import distribution_of
@@ -74,43 +75,16 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
         return Advice(
             "Install the triton that your torch was released with: {triton}.", message, Cause.VERSION_CONFLICT
         )
-    # Without a traceback, only a module's name shows who asked.
-    uses = "uses" if failure.frames else "probably uses"
-    steps = [f"Run {install(package, releases, failure)}."]
     # A name that came and went is also missing from the releases before it came.
-    is_too_new = until and not (version and since and numbers(version) < numbers(since))
-    if not is_too_new:
-        found = found._replace(in_later_releases="")
-    if package == "triton" and asker != TORCH and not until:
-        steps.append(
-            f"Each torch pins its triton, so the lasting cure is a torch that brings triton{releases}."
-        )
+    if until and not (version and since and numbers(version) < numbers(since)):
+        steps = _steps_back(found, releases, failure)
+    else:
+        steps = _steps_forward(package, releases, failure)
     if asker == TORCH and package == "triton":
-        steps.append(
+        steps[1:] = [
             "torch works only with the triton that it was released with, so upgrading both together "
             "helps too."
-        )
-    elif asker and asker != package and is_too_new:
-        steps.append(f"Or upgrade {asker}, which {uses} it: {_upgrade(asker)}.")
-    elif asker and asker != package:
-        steps.append(
-            f"If the application pins {package}, keep that, and go back to an older {asker} instead."
-        )
-    elif not until and failure.setup.packages.get(package) is None:
-        steps.append("Or go back to an older release of the code that needs it.")
-    elif is_too_new and not found.in_later_releases:
-        steps.append("Or update the code that uses it.")
-    if found.in_later_releases and (asker != TORCH or package == TORCH):
-        steps.append(f"Or change the code: {found.in_later_releases}.")
-    # A private name is used by a library, which the user does not edit.
-    is_editable = found.must_lack or (asker != TORCH and not _PRIVATE.search(found.name))
-    if found.in_later_releases and package in (TORCH, *COMPANIONS) and is_editable:
-        # One edited line breaks less than an older torch does.
-        steps = [f"Change the code: {found.in_later_releases}.", f"Or r{steps[0][1:]}", *steps[1:-1]]
-    elif is_too_new and package == TORCH and asker and asker != TORCH:
-        steps = [f"Upgrade {asker}, which {uses} it: {_upgrade(asker)}.", f"Or r{steps[0][1:]}"]
-    if is_too_new and "transformers_modules" in failure.surroundings:
-        steps.append("If transformers has this model itself, loading without trust_remote_code also does.")
+        ]
     python = failure.setup.python or ""
     if since and not until and package not in _INSTALLED_AS_A_SET and within(python, "<3.10"):
         steps.append(f"If pip finds no such release, it needs a newer Python than {python}.")
@@ -119,9 +93,48 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
     return Advice(" ".join(steps), message, Cause.VERSION_CONFLICT)
 
 
-def _upgrade(package: str) -> str:
-    """Upgraded alone, torch or a companion leaves the others behind, and on Windows loses CUDA."""
-    return "{torch:>=2.7}" if package in (TORCH, *COMPANIONS) else f"`pip install -U {package}`"
+def _steps_back(found: Lookup, releases: str, failure: Failure) -> list[str]:
+    """The installed release is newer than the code."""
+    package, asker = found.table.distribution, asker_of(failure)
+    command = install(package, releases, failure)
+    edit = found.in_later_releases
+    # A private name is used by a library, which the user does not edit.
+    is_editable = found.must_lack or (asker != TORCH and not _PRIVATE.search(found.name))
+    upgrade_asker = upgrade(asker) if asker and asker != package else ""
+    # One edited line, or one upgraded library, breaks less than an older torch does.
+    if edit and is_editable and package in (TORCH, *COMPANIONS):
+        steps = [f"Change the code: {edit}.", f"Or run {command}."]
+        return [*steps, f"Or {upgrade_asker}."] if upgrade_asker else steps
+    if package == TORCH and upgrade_asker:
+        return [f"{as_sentence(upgrade_asker)}.", f"Or run {command}."]
+
+    steps = [f"Run {command}." if package in _MOVE_WITH_TORCH else f"{go_back(package, command, failure)}."]
+    if upgrade_asker:
+        steps.append(f"Or {upgrade_asker}.")
+    elif not edit:
+        steps.append("Or update the code that uses it.")
+    if edit and (asker != TORCH or package == TORCH):
+        steps.append(f"Or change the code: {edit}.")
+    if "transformers_modules" in failure.surroundings:
+        steps.append("If transformers has this model itself, loading without trust_remote_code also does.")
+    return steps
+
+
+def _steps_forward(package: str, releases: str, failure: Failure) -> list[str]:
+    """The installed release is older than the code."""
+    asker = asker_of(failure)
+    steps = [f"Run {install(package, releases, failure)}."]
+    if package == "triton" and "<" not in releases:
+        steps.append(
+            f"Each torch pins its triton, so the lasting cure is a torch that brings triton{releases}."
+        )
+    if asker and asker != package:
+        steps.append(
+            f"If the application pins {package}, keep that, and go back to an older {asker} instead."
+        )
+    elif package not in failure.setup.packages:
+        steps.append("Or go back to an older release of the code that needs it.")
+    return steps
 
 
 def _run_to_move_to(table: NameTable, releases: int) -> tuple[str | None, str | None, str | None]:

@@ -8,10 +8,15 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.jax import install_jax
+from gpumatrix.advice.explain.remedies.projects import (
+    FROM_THEIR_REPOSITORY,
+    as_sentence,
+    is_on_the_index,
+    upgrade,
+)
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, install_torch, made_for
 from gpumatrix.advice.explain.remedies.triton import FIRST_ON_WINDOWS
 from gpumatrix.advice.explain.setup import distribution_of
-from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.requirements import required_torch
@@ -45,8 +50,6 @@ _DEPENDS_ON = re.compile(
 )
 _CONDA_NEEDS = re.compile(r"package ([\w-]+?)-(\d[\w.]*)-\S+ requires (.{1,80}?), but none of the providers")
 _USER_PINNED = re.compile(r"The user requested (?:\(constraint\) )?([\w.-]+)==(\d[\w.+]*)")
-# These are modules too, but "CUDA 12 or higher" does not ask for a package called cuda.
-_NOT_ON_THE_INDEX = {"cuda", "typing", "collections", "pkgutil", "inspect", "distutils"}
 _UPGRADE = re.compile(
     r"(?:[Pp]lease up(?:grade|date)(?: your| to)?|pip install (?:-U|--upgrade)) `?([A-Za-z][\w-]+)"
 )
@@ -76,6 +79,8 @@ def install(package: str, releases: str, failure: Failure) -> str:
     if package == "mmcv":
         # The index has only its source, and mim finds the build for the installed torch.
         return f'`pip uninstall -y mmcv mmcv-full` and `mim install "mmcv{releases}"`'
+    if package in FROM_THEIR_REPOSITORY:
+        return f"the installation of {package}{releases} from {FROM_THEIR_REPOSITORY[package]} on GitHub"
     if package == "flash-attn":
         return f'`pip install --no-build-isolation "flash-attn{releases}"`'
     if package == "triton" and failure.on_windows:
@@ -97,18 +102,18 @@ def demanded_version(failure: Failure) -> Advice | None:
         return _conflicting_pins(failure)
     demand = _demand(failure)
     if demand is None:
-        upgrade = _UPGRADE.search(failure.message)
-        package = distribution_of(upgrade[1].lower()) if upgrade else ""
-        if package not in _known_packages() - {TORCH, "python"}:
+        asked = _UPGRADE.search(failure.message)
+        package = distribution_of(asked[1].lower()) if asked else ""
+        if package == TORCH or not is_on_the_index(package):
             return None
-        return Advice(f"Run `pip install -U {package}`.")
+        return Advice(f"{as_sentence(upgrade(package))}.")
     package, releases = demand
     if package == "python":
         return Advice(f"Make the environment again with a Python{releases}.")
     fix = f"Run {install(package, releases, failure)}."
     named = _ASKER.search(failure.line)
     asker = distribution_of(named[1].lower()) if named else ""
-    if not (named and (named[2] or asker in _known_packages())):
+    if not (named and (named[2] or is_on_the_index(asker))):
         asker = failure.package or ""
     torch = public(failure.setup.packages.get(TORCH, ""))
     if package == TORCH and asker and torch and (release := made_for(asker, torch)):
@@ -116,7 +121,7 @@ def demanded_version(failure: Failure) -> Advice | None:
     elif asker in (TORCH, *COMPANIONS) or (asker and releases.startswith("==")):
         fix += f" Or keep your {package}, and install a release of {asker} that accepts it."
     elif asker and asker != package and "<" in releases:
-        fix += f" Or upgrade {asker}, which asks for it: `pip install -U {asker}`."
+        fix += f" Or {upgrade(asker)}."
     elif asker and asker != package:
         fix += f" Or go back to an older {asker}, which asks for it."
     elif not asker and package in (TORCH, "tensorflow") and releases.startswith(">"):
@@ -168,12 +173,6 @@ def _change_a_pin(demand: _Demand, pinned: str) -> Advice:
     return Advice(f"{demand}. Change your pin of {demand.package} to that, or remove it. Or {other}.")
 
 
-def _known_packages() -> set[str]:
-    lists = load_lists()
-    names = {distribution_of(name) for name in (*lists["stack"], *lists["companions"], "python")}
-    return names - _NOT_ON_THE_INDEX
-
-
 def _demand(failure: Failure) -> tuple[str, str] | None:
     text = _FOUND_VERSION.sub("", failure.message)
     found = [(match.start(), match[1], match[2]) for match in _SPECIFIED.finditer(text)]
@@ -187,9 +186,8 @@ def _demand(failure: Failure) -> tuple[str, str] | None:
     for _, name, releases in sorted(found):
         package = distribution_of(name.lower())
         releases = releases.replace(" and ", ",").replace(" ", "").rstrip(".")
-        if (package in _known_packages() or _NAMES_ANY_PACKAGE.search(failure.line)) and is_specifier(
-            releases
-        ):
+        is_package = package == "python" or is_on_the_index(package)
+        if (is_package or _NAMES_ANY_PACKAGE.search(failure.line)) and is_specifier(releases):
             return package, releases
     return None
 

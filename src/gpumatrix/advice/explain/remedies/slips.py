@@ -7,6 +7,8 @@ from posixpath import dirname
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import NameTable, load_table
 from gpumatrix.advice.explain.remedies.names import tables_for
+from gpumatrix.advice.explain.remedies.projects import is_on_the_index
+from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.advice.explain.tracebacks import is_importing
 from gpumatrix.model.families import TORCH
@@ -22,7 +24,10 @@ _KEYWORD = re.compile(rf"(?:(\w+)\.)?__init__\(\) got an unexpected keyword argu
 _CALLBACK = re.compile(r"TypeError: (?:(\w+)\.__init__|(\w+))\(\) (?:takes|missing)")
 _CALLED_CLASS = re.compile(r"\b([A-Z]\w+)\(")
 _UNUSED_SETTING = re.compile(r"are not used by the model: \['(\w+)'")
-_IMPORTED_FROM = re.compile(r"cannot import name '\w+' from '(\w+)' \((.+?)(?:[/\\]__init__)?\.py\)")
+_IMPORTED_FROM = re.compile(
+    r"cannot import name '\w+' from (?:partially initialized module )?'(\w+)' "
+    r"(?:\(most likely due to a circular import\) )?\((.+?)([/\\]__init__)?\.py\)"
+)
 _OF_DATASETS = re.compile(r"No module named 'datasets\.(\w+)|cannot import name '(\w+)' from 'datasets' ")
 # Little code that still runs is older than the tables of these modules.
 _WELL_TABLED = re.compile(r"numpy|torch(?:\.(?:nn|nn\.functional|optim|utils\.data))?")
@@ -170,11 +175,15 @@ def name_clash(failure: Failure) -> Advice | None:
             f"An installed package called {imported[1]} probably hides the application's own module.",
             Cause.NOT_COMPATIBILITY,
         )
-    if imported and "-packages" not in imported[2] and load_table(imported[1]):
+    if imported and "-packages" not in imported[2] and is_on_the_index(distribution_of(imported[1])):
         folder = dirname(re.sub(r"\\+", "/", imported[2]))
-        if any(dirname(frame.path) == folder for frame in failure.frames):
+        # A package is a folder, so a single file of its name is not a clone of it.
+        is_file = not imported[3]
+        is_beside = any(dirname(frame.path) == folder for frame in failure.frames)
+        if is_file or (is_beside and load_table(imported[1])):
             return Advice(
-                f"Rename the application's {imported[1]} in {folder}, or run from another folder.",
+                f"Rename the application's {imported[1]} in {folder or 'this folder'}, and delete the "
+                "__pycache__ beside it.",
                 f"The application's own {imported[1]} hides the installed package of that name.",
                 Cause.NOT_COMPATIBILITY,
             )
