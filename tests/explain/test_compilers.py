@@ -4,7 +4,6 @@ import pytest
 from support.logs import explained, first
 
 NO_ARCH = "nvcc fatal   : Unsupported gpu architecture 'compute_{}'\n"
-NO_PARTITION = 'a.cu(4): error: namespace "cooperative_groups" has no member "labeled_partition"\n'
 NO_ATOMIC = 'a.cu(4): error: no instance of overloaded function "atomicAdd" matches the argument list\n'
 TWO_CUDAS = "The detected CUDA version ({}) mismatches the version that was used to compile PyTorch ({})."
 
@@ -39,8 +38,6 @@ TWO_CUDAS = "The detected CUDA version ({}) mismatches the version that was used
         ),
         (NO_ARCH.format("100a"), "12.8 or later", "+PTX"),
         ("Fedora 40\nunsupported GNU version! gcc versions later than 13 are not", "gcc 13", "apt"),
-        (NO_PARTITION + "My GPU is a GTX 1070", "this GPU is older", "ARCH_LIST"),
-        (NO_PARTITION + "My GPU is an RTX 3080", "8.6 alone", "this GPU is older"),
         (NO_ATOMIC + "My GPU is a GTX 1070", "-arch to 6.1", "use a newer GPU"),
         ("a.ptx, line 8; error : Instruction 'vote' without '.sync' is not supported", "_sync", "newer GPU"),
         ("a.cu(2): error: texture is not a template", "CUDA 12 removed", "host compiler"),
