@@ -11,6 +11,7 @@ from support.logs import SITE, explained, first, traceback
 from gpumatrix.advice.explain.cures import load_cures
 from gpumatrix.advice.explain.remedies.libraries import holders_of
 from gpumatrix.advice.explain.signatures import load_signatures
+from gpumatrix.files import DATA, read_data
 from gpumatrix.verdicts.nvidia import cuda_files
 
 WINDOWS_SITE = r"C:\work\venv\Lib\site-packages"
@@ -258,3 +259,9 @@ def test_an_old_python_still_gets_a_torch_for_a_new_gpu():
     error = "RuntimeError: nvrtc: error: invalid value for --gpu-architecture (-arch)"
     fix = first(raised_in("torch", error, "/env/lib/python3.8/site-packages")).fix
     assert "RTX 40" in fix
+
+
+def test_no_cure_hides_another_of_the_same_name():
+    files = (DATA / "signatures" / "cures").glob("*.toml")
+    names = [name for file in files for name in read_data(f"signatures/cures/{file.name}")]
+    assert sorted(names) == sorted(load_cures())

@@ -30,7 +30,8 @@ def frame(path, source):
         (f"Faiss assertion 'err == cudaSuccess' failed: CUDA error 209 {NO_CODE}", "Faiss"),
         (f"onnxruntime: Relu node: CUDA error {NO_CODE}\nTesla V100", "<1.21"),
         ("miner: set_constants: invalid device symbol\nRTX 3080", "CUDA 11.1 or later"),
-        ("XGBoostError: XGBoost version not compiled with GPU support.", "pip install xgboost"),
+        ("XGBoostError: XGBoost version not compiled with GPU support.", "--no-deps xgboost"),
+        ("Error: unsupported GPU sm_120", "If it uses torch"),
     ],
 )
 def test_another_program_gets_no_torch(log, said):

@@ -33,7 +33,7 @@ def open_causes(signature: Signature, failure: Failure) -> tuple[Cause, ...]:
     """The signature's other causes, without those that the facts rule out."""
     if _has_no_nvidia_gpu(signature, failure):
         return ()
-    ruled_out = set()
+    ruled_out = set(_NEED_NVIDIA) if failure.setup.amd else set()
     if (failure.capability or 0) >= _HAS_ALL_USUAL_FEATURES:
         ruled_out.add(Cause.ARCH_TOO_OLD)
     if _driver_suffices(failure):

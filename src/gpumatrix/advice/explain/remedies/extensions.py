@@ -33,13 +33,13 @@ _OLD_ABI = re.compile(r"undefined symbol: _Z\w*(?:RK|[EP_])Ss(?![a-z]{4})")
 _BEFORE_TORCH_2_2 = re.compile(r"undefined symbol: _Z\w*(?:3c10|NS\d?_)(?:7variant|8optional)")
 _BUILT_IN_PLACE = re.compile(r"(?:^|[ :])/(?![^ :]*-packages/)[^ :]+\.so: undefined")
 # These download a prebuilt wheel while they install, unless the variable is set.
-_FORCE_BUILD = {
+FORCE_BUILD = {
     "flash-attn": "FLASH_ATTENTION_FORCE_BUILD",
     "mamba-ssm": "MAMBA_FORCE_BUILD",
     "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
 }
 # The index has only their source, so pip compiles them. Of others it has a wheel, or an unrelated package.
-_SOURCE_ON_THE_INDEX = (*_FORCE_BUILD, "deepspeed", "horovod")
+_SOURCE_ON_THE_INDEX = (*FORCE_BUILD, "deepspeed", "horovod")
 _OPTIONAL_ON_WINDOWS = ("flash-attn", "sageattention")
 # The catalog lacks these, but they too pin the torch that they were built for.
 _PIN_THEIR_TORCH = ("tensorrt-llm", "torch-tensorrt")
@@ -177,7 +177,7 @@ def _compile(package: str, failure: Failure) -> str:
     # Without a version pip would take the newest release, which the application may not fit.
     pin = f"{package}=={version or 'VERSION'}"
     which = "" if version else ", with the version that `pip list` gives"
-    setting = f"set {_FORCE_BUILD[package]}=TRUE and " if package in _FORCE_BUILD else ""
+    setting = f"set {FORCE_BUILD[package]}=TRUE and " if package in FORCE_BUILD else ""
     return (
         f"To compile it for your torch, {setting}run "
         f"`pip install --force-reinstall --no-deps --no-cache-dir --no-build-isolation {pin}`{which}."
@@ -231,7 +231,7 @@ def _with_abi(advice: Advice, package: str, failure: Failure) -> Advice:
         return advice
     fix, message = advice.fix, advice.message
     is_before_2_6 = within(setup.python or "", "<3.9") or _BEFORE_TORCH_2_2.search(failure.line)
-    if is_new and package in _FORCE_BUILD:
+    if is_new and package in FORCE_BUILD:
         fix += " For a torch before 2.7, the wheel's name must say cxx11abiFALSE."
     elif not (is_new or is_before_2_6) and (not torch or within(torch, "==2.6.*")):
         fix += " If torch is 2.6.0+cu126, its cu124 build has the C++ ABI that this symbol needs."
