@@ -56,6 +56,7 @@ deepspeed wheel compiled w. ...... torch 2.1, cuda 11.8
         ("Your Tesla T4 GPU has compute capability 7.5.", "sm_75"),
         ("8 x A100 80GB", "sm_80"),
         ("4xV100", "sm_70"),
+        ("ValueError: awq is not supported. Minimum capability: 75. Current capability: 70.", "sm_70"),
         ("Colab with a T4", "sm_75"),
         ("it runs on a 3060 here", "sm_86"),
         ("my NVIDIA Gforce GTX 1070", "sm_61"),
@@ -198,3 +199,8 @@ def test_the_toolkit_and_the_compiler(log, system):
 def test_a_persons_shorthand(log, read):
     setup = explained(log).setup
     assert (setup.platform, setup.python, setup.packages, setup.driver) == read
+
+
+def test_composes_prefix_shows_a_container():
+    assert explained("worker-1  | RuntimeError: no luck").setup.container
+    assert not explained("worker | RuntimeError: no luck").setup.container

@@ -75,8 +75,9 @@ def _with_what_moves_too(first: Finding, suggestion: Suggestion, setup: LoggedEn
             moved.append(name)
     if not (moved and TORCH_PIN.search(first.fix)):
         return first
-    lead = f"Replace {' and '.join(moved)} together with torch: `{suggestion.command}`."
-    return replace(first, fix=f"{lead} For torch alone: {first.fix}")
+    names = " and ".join(moved)
+    lead = f"Replace {names} together with torch: `{suggestion.command}`."
+    return replace(first, fix=f"{lead} Only if you uninstall {names} instead: {first.fix}")
 
 
 def _fitted(suggestion: Suggestion | None, first: Finding, setup: LoggedEnvironment) -> Suggestion | None:

@@ -84,7 +84,9 @@ _REPORTED_PYTHON = re.compile(
     r"(?:python[ _]version {0,40}+[:=*]{0,3} {0,40}|^(?:- )?python(?::? |==?)|using c?python )" + _PYTHON
 )
 _PYTHON_IN_PROSE = re.compile(rf"\bpython(?: is|[ :=-]{{0,4}}) ?{_PYTHON}(?![+/])")
-_PYTHON_IN_PATH = re.compile(r"[/\\]python-?(2|3)\.?(\d\d?)(?:-32)?[/\\]|cpython-(3)(\d\d?)m?[-/\\]")
+_PYTHON_IN_PATH = re.compile(
+    r"[/\\]python-?(2|3)\.?(\d\d?)(?:-32)?[/\\]|/include/python(3)\.(\d\d?)|cpython-(3)(\d\d?)m?[-/\\]"
+)
 MACOS = "macos-aarch64"
 INTEL_MACOS = "macos-x86_64"
 _OS_FIELD = r"^\s{0,4}(?:[-*] )?(?:os|operating system|platform):\s"

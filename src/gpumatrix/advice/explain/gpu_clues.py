@@ -14,7 +14,7 @@ _CAPABILITY = re.compile(
     r"with cuda capability sm_(\d{2,3})|(?:is of cuda capability|which is of compute capability \(cc\)"
     r"|(?<!minimum )(?<!required )(?<!min )compute capability:"
     r"|gpu has (?:compute )?capability|gpu's capability is|device is of cuda capability"
-    r"|compute capability detected:) \(?(\d\d?(?:\.|, )\d)"
+    r"|compute capability detected:) \(?(\d\d?(?:\.|, )\d)|current capability: (\d{2,3})\b"
 )
 _BRAND = r"\b(?:(?:nvidia|geforce|tesla|quadro|titan|jetson)\b|[gr]tx(?![a-z])|gt(?= \d))"
 _MODEL = r"(?:[abhlv]\d{2,3}[a-z]?|[kp](?:40|80|100)|[lt]4|g[bh]\d{2,3})\b"
@@ -44,7 +44,7 @@ def gpu_clues_in(text: str) -> Iterator[Clue]:
     if not _WORTH_READING.search(text):
         return
     if capability := "capab" in text and _CAPABILITY.search(text):
-        if gpu := _known_gpu((capability[1] or capability[2]).replace(", ", ".")):
+        if gpu := _known_gpu("".join(filter(None, capability.groups())).replace(", ", ".")):
             yield "gpu", gpu, Trust.REPORTED
         return
     if NOT_THIS_MACHINE.search(text):

@@ -1,5 +1,6 @@
 """Settles the clues of a whole log, which may contradict each other, into one setup."""
 
+import re
 from collections.abc import Iterable
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS, UNAVAILABLE, Trust, clues_in, site_packages_in
@@ -12,6 +13,7 @@ from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 
 _MAX_READINGS = 8
+_COMPOSE_PREFIX = re.compile(r"[a-z][-_]\d\d? +\|")
 
 
 class EnvironmentReader:
@@ -24,6 +26,8 @@ class EnvironmentReader:
             text = spelt_out(line.text)
             for key, value, trust in (*clues_in(line.text, text), *gpu_clues_in(text), *mentions_in(text)):
                 self._record(key, value, trust)
+            if _COMPOSE_PREFIX.search(line.prefix):
+                self._record("container", "", Trust.MENTIONED)
             if "site_packages" not in self._readings and (folder := site_packages_in(line.text)):
                 self._record("site_packages", folder, Trust.MENTIONED)
 

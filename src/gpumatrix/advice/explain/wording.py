@@ -10,6 +10,7 @@ _SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 _FOR_LINUX = re.compile(r"`(?:sudo|apt|ldd|ldconfig|dmesg|patchelf)\b|LD_LIBRARY_PATH|LD_PRELOAD|/usr/")
 _ALSO_FOR_WINDOWS = re.compile(r"Windows|WSL|conda|pip install")
 _FOR_WINDOWS = re.compile(r"On Windows(?![^.]*(?:Linux|macOS))")
+_FOR_MACOS = re.compile(r"On macOS(?!.*(?:Linux|Windows))")
 _LINUX_DRIVER = re.compile(r"(?<![\w.+=-])(?:[4-6]\d\d\.\d{2,3}\.\d\d|525)(?!\.?\d)")
 _DRIVER_FOR_CUDA_12 = re.compile(
     r"^Update the driver to 5[\d.]+ or newer\. ?|(?<=Update the driver) \([^)]*5\d\d[^)]*\)"
@@ -61,6 +62,9 @@ def _is_for_other_system(sentence: str, failure: Failure) -> bool:
     # A container runs Linux on any host, and may need a change on a Windows host.
     if failure.setup.container:
         return False
+    platform = failure.setup.platform
+    if platform and not platform.startswith("macos") and _FOR_MACOS.match(sentence):
+        return True
     if failure.on_windows:
         return bool(_FOR_LINUX.search(sentence)) and not _ALSO_FOR_WINDOWS.search(sentence)
     return not failure.setup.may_be_windows and bool(_FOR_WINDOWS.match(sentence))
