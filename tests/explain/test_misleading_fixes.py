@@ -273,3 +273,9 @@ def test_the_programs_own_error_after_a_failure_is_no_second_finding():
 def test_a_bundled_runtime_is_the_python_that_is_changed():
     fix = first(raised_in("tool", NO_NAN, r"E:\voice\runtime\lib\site-packages")).fix
     assert r"`E:\voice\runtime\python.exe -m pip install" in fix
+
+
+def test_jaxs_warning_gets_no_torch():
+    fix = first("WARNING - No GPU/TPU found, falling back to CPU.").fix
+    assert "jax[cuda12]" in fix
+    assert "torch==" not in fix

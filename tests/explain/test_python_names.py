@@ -123,3 +123,9 @@ def test_a_table_is_read_from_source_without_running_it(reader):
     assert [table.name("demo", name) for name in ("_hidden", "Unreal", "not_a_function")] == [0, 0, 0]
     assert table.runs(table.member("Square", "area")) == [(None, "1.1")]
     assert table.runs(table.parameter("Square.__init__", "side")) == [("1.1", None)]
+
+
+def test_a_name_that_is_imported_from_the_wrong_module_is_the_applications_bug():
+    finding = first("ImportError: cannot import name 'load_image' from 'diffusers'")
+    assert finding.cause == "not-compatibility"
+    assert "`from diffusers.utils import load_image`" in finding.fix

@@ -213,3 +213,7 @@ def test_frames_that_a_flood_repeats_still_say_who_asked():
     repeated = [frame, "ValueError: sample is empty"] * 2000
     log = "\n".join([*repeated, frame, "OSError: libcublas.so.12: cannot open shared object file", *repeated])
     assert "asker needs libcublas.so.12" in first(log).message
+
+
+def test_a_message_that_was_cut_before_its_last_quote():
+    assert first("AttributeError: module 'faiss' has no attribute 'StandardGpuResources").cause == "cpu-build"

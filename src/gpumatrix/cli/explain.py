@@ -22,6 +22,10 @@ _DEPEND_ON_THE_GPU = (
     Cause.CPU_BUILD,
     Cause.UNKNOWN,
 )
+_HOW_TO_GET_UV = (
+    "`pip install uv` gives uv, under any Python from 3.8. It installs into the active virtual or conda "
+    "environment, or into another with --python."
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +78,7 @@ def _show(explanation: Explanation) -> None:
         show_findings([structs.replace(finding, fix="As above.") if is_repeat else finding])
         fixes_shown.add(finding.fix)
     if any("`uv pip " in fix for fix in fixes_shown):
-        show("\n`pip install uv` gives uv. Outside a virtual or conda environment, it needs --system.")
+        show(f"\n{_HOW_TO_GET_UV}")
     setup = explanation.setup
     machine = {"GPU": setup.gpu, "driver": setup.driver, "Python": setup.python, "platform": setup.platform}
     details = [

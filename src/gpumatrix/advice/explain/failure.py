@@ -38,7 +38,7 @@ _FRAMEWORKS = {
     "jax": re.compile(
         r"\bjax(?:lib)?\b|(?:Jax|Xla)RuntimeError|Unknown backend:? '?(?:gpu|cuda)"
         r"|external/(?:org_tensorflow|xla)/|Failed to allocate request for .{1,40} on device ordinal"
-        r"|Not Enough GPU memory\?"
+        r"|No GPU/TPU found|Not Enough GPU memory\?"
     ),
     "tensorflow": re.compile(
         r"tensorflow|/device:GPU|Could not load dynamic library '|DNN library is not found"

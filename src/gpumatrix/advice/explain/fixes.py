@@ -47,6 +47,7 @@ _REMEDIES: dict[Cause, tuple[Remedy, ...]] = {
         companions.companion_out_of_step,
         jax.jax_parts_differ,
         names.missing_name,
+        slips.wrong_module,
         slips.never_there,
         slips.wrong_thing_passed,
         requirements.demanded_version,

@@ -11,8 +11,8 @@ SYSTEM = "system:"  # before a component's name, as the key of a clue
 _IS = r"(?:[ _/]?(?:toolkit|compiler|version|is)){0,3}[ \t:=(*_-]{0,6}v?"
 _MAJOR = r"(?:[5-9]|1[0-4])"
 _CUDA = rf"({_MAJOR}\.\d)(?!\d)"
-# A build's label, a conda requirement and a device such as cuda:7 are not the toolkit.
-_NAME_OF_TOOLKIT = r"(?<![\w+:-])(?:cuda(?!toolkit[=-]|:\d\b(?!\.))|nvcc)"
+# A conda requirement and a device such as cuda:7 are not the toolkit.
+_NAME_OF_TOOLKIT = r"(?<![\w:-])(?:cuda(?!toolkit[=-]|:\d\b(?!\.))|nvcc)"
 # All of these read lower-case text.
 _REPORTED = {
     "cuda": re.compile(
@@ -34,9 +34,10 @@ _IN_PROSE = {
     "glibc": re.compile(rf"\bglibc{_IS}(2\.\d\d)\b"),
 }
 _WORTH_READING = re.compile(r"cuda|cudnn|nvcc|gcc|gnu|\+\+|libc")
-# nvidia-smi's CUDA is the newest that the driver runs, and the others are what torch was built with.
+# nvidia-smi's CUDA is the newest that the driver runs, and the others are what a package was built with.
 _NOT_THE_SYSTEMS = re.compile(
-    r"nvidia-smi|driver version|torch.{0,20}(?:with|\+) ?cuda|torch[ .]\w{0,8}.?cuda|cuda.{0,20}torch:"
+    r"nvidia-smi|driver version|nccl|jaxlib"
+    r"|torch.{0,20}(?:with|\+) ?cuda|torch[ .]\w{0,8}.?cuda|cuda.{0,20}torch:"
 )
 
 

@@ -21,6 +21,7 @@ _GPU_IN_COMPOSE = (
     " In Compose, `--gpus all` is a device with `driver: nvidia`, `count: all` and `capabilities: [gpu]` "
     "under deploy.resources.reservations.devices."
 )
+_COLAB = re.compile(r"\bcolab\b|[ \"]/content/", re.IGNORECASE)
 _OFFERS_BFLOAT16 = re.compile(r"(?<=fp16) or bfloat16|bfloat16 or (?=float32)")
 _FIRST_WITH_BFLOAT16 = 80
 
@@ -37,6 +38,10 @@ def fit_wording(fix: str, failure: Failure) -> str:
         fix += _GPU_IN_COMPOSE
     if failure.setup.wsl and failure.cause is Cause.DRIVER_TOO_OLD and fix and "WSL" not in fix:
         fix += " In WSL, the driver to update is that of Windows; install none inside."
+    if "unset LD_LIBRARY_PATH" in fix and _COLAB.search(failure.surroundings):
+        fix += " On Colab, keep /usr/lib64-nvidia on that path, since it holds the driver."
+    if failure.setup.container and "export LD_LIBRARY_PATH" in fix and "container" not in fix:
+        fix += " In a container, do this in its image, not on the host."
     if failure.framework:
         fix = fix.replace("TORCH_CUDA_ARCH_LIST", "its list of CUDA archs")
     if failure.on_windows:

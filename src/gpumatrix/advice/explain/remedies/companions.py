@@ -84,6 +84,11 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
 
 def _from_pyg(torch: str, failure: Failure) -> str:
     """PyG keeps a page of wheels for each torch and CUDA, and the index has only the source."""
+    if failure.torch_is_unreleased:
+        return (
+            "PyG has no wheels for a nightly or a vendor's torch. Uninstall its extensions, and compile "
+            "them with `pip install --no-cache-dir --no-build-isolation`, without -f."
+        )
     label = local_label(failure.setup.packages.get(TORCH, ""))
     label = label or (backend_of(failure.torch_cuda) if failure.torch_cuda else "cuXYZ")
     page = f"torch-{minor_release(torch) + '.0' if torch else 'VERSION'}+{label}.html"

@@ -133,7 +133,7 @@ def _steps_forward(package: str, releases: str, failure: Failure) -> list[str]:
             f"If the application pins {package}, keep that, and go back to an older {asker} instead."
         )
     elif package not in failure.setup.packages:
-        steps.append("Or go back to an older release of the code that needs it.")
+        steps.append(f"If the application pins {package}, keep that, and downgrade the package that asks.")
     return steps
 
 

@@ -49,6 +49,27 @@ def never_there(failure: Failure) -> Advice | None:
     return _in_module(failure) or _in_class(failure)
 
 
+def wrong_module(failure: Failure) -> Advice | None:
+    """No release has the name in that module, but a module below it has."""
+    imported = _IMPORTED.search(failure.line)
+    if imported is None or failure.package:
+        return None
+    name, module = imported.groups()
+    table = load_table(module.partition(".")[0])
+    if table is None or table.name(module, name):
+        return None
+    homes = table.modules_with(name, table.newest)
+    homes = [home for home in homes if home.startswith(f"{module}.") and "._" not in home]
+    if not homes:
+        return None
+    home = min(homes, key=lambda home: (home.count("."), len(home)))
+    return Advice(
+        f"Write `from {home} import {name}`. {_IF_NOT_YOURS}",
+        f"No {_release_of(table)} has {module}.{name}, but {home} has that name.",
+        Cause.NOT_COMPATIBILITY,
+    )
+
+
 def _in_module(failure: Failure) -> Advice | None:
     attribute = _IN_MODULE.search(failure.line)
     if named := attribute or _SUBMODULE.search(failure.line):
