@@ -141,3 +141,14 @@ def test_a_loose_match_does_not_repeat_the_first_findings_cause():
     assert len(explained(log.splitlines()[1]).findings) == 1
     assert explained(log.splitlines()[1]).findings[0].cause == "driver-too-old"
     assert len(explained(log).findings) == 1
+
+
+def test_check_does_not_fault_the_build_of_a_program_that_ran_out_of_memory():
+    log = "RTX 5080, vllm 0.9.1\ntorch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB"
+    assert [each.cause for each in explained(log).findings] == ["out-of-memory"]
+
+
+def test_check_does_not_fault_a_package_that_it_only_assumed():
+    log = "RTX 5080, vllm 0.9.1\nRuntimeError: Failed to find C compiler. Please specify via CC"
+    assert not [each for each in explained(log).findings if each.message.startswith("torch ")]
+    assert [each for each in explained(log.splitlines()[0]).findings if each.message.startswith("torch ")]

@@ -204,3 +204,8 @@ def test_a_persons_shorthand(log, read):
 def test_composes_prefix_shows_a_container():
     assert explained("worker-1  | RuntimeError: no luck").setup.container
     assert not explained("worker | RuntimeError: no luck").setup.container
+
+
+def test_under_forward_compatibility_the_driver_is_the_kernels():
+    log = "Using CUDA 12.8 driver version 570.86.10 with kernel driver version 535.161.08."
+    assert explained(log).setup.driver == "535.161.08"

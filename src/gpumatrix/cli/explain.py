@@ -5,14 +5,14 @@ import sys
 
 from msgspec import structs
 
-from gpumatrix.advice.explain.answer import Explanation, explain
+from gpumatrix.advice.explain.answer import NO_OTHER_STACK_HELPS, Explanation, explain
 from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN
 from gpumatrix.cli.options import parse_optional
 from gpumatrix.cli.output import show, show_findings, show_json, show_suggestion
 from gpumatrix.errors import BadInput
 from gpumatrix.gpus import parse_gpu
 from gpumatrix.model.families import TORCH
-from gpumatrix.model.verdict import Cause, Severity, Status
+from gpumatrix.model.verdict import Cause, Status
 from gpumatrix.verdicts.drivers import parse_driver
 
 _DEPEND_ON_THE_GPU = (
@@ -72,6 +72,20 @@ def _explain(arguments: argparse.Namespace) -> Explanation:
 
 
 def _show(explanation: Explanation) -> None:
+    _show_findings(explanation)
+    setup = explanation.setup
+    machine = {"GPU": setup.gpu, "driver": setup.driver, "Python": setup.python, "platform": setup.platform}
+    facts = machine | setup.system | setup.packages
+    details = [f"{name} {value}" for name, value in facts.items() if value]
+    if details:
+        show(f"\nSetup: {', '.join(details)}")
+    if setup.read_from:
+        show(f"The versions were read from the environment of {setup.read_from}, not from the log.")
+    if explanation.findings[0].cause not in NO_OTHER_STACK_HELPS:
+        _show_check(explanation)
+
+
+def _show_findings(explanation: Explanation) -> None:
     fixes_shown: set[str] = set()
     for finding in explanation.findings:
         is_repeat = finding.fix and finding.fix in fixes_shown
@@ -79,24 +93,18 @@ def _show(explanation: Explanation) -> None:
         fixes_shown.add(finding.fix)
     if any("`uv pip " in fix for fix in fixes_shown):
         show(f"\n{_HOW_TO_GET_UV}")
-    setup = explanation.setup
-    machine = {"GPU": setup.gpu, "driver": setup.driver, "Python": setup.python, "platform": setup.platform}
-    details = [
-        f"{name} {value}" for name, value in (machine | setup.system | setup.packages).items() if value
-    ]
-    if details:
-        show(f"\nSetup: {', '.join(details)}")
-    if setup.read_from:
-        show(f"The versions were read from the environment of {setup.read_from}, not from the log.")
-    if explanation.check is Status.EXPECTED and explanation.findings[0].severity is Severity.ERROR:
+
+
+def _show_check(explanation: Explanation) -> None:
+    first, setup, suggestion = explanation.findings[0], explanation.setup, explanation.suggestion
+    if explanation.check is Status.EXPECTED and first.evidence:
         show("check finds no fault in these versions alone. It knows nothing else of the environment.")
     elif explanation.check and explanation.check is not Status.UNKNOWN:
         show(f"check calls this setup {explanation.check}.")
-    elif TORCH in setup.packages and not setup.gpu and explanation.findings[0].cause in _DEPEND_ON_THE_GPU:
+    elif TORCH in setup.packages and not setup.gpu and first.cause in _DEPEND_ON_THE_GPU:
         show("The log names no GPU. Give --gpu to have these versions checked.")
-    suggestion = explanation.suggestion
     # The first fix often holds the same command, with torch's companions.
-    if suggestion and not all(pin in explanation.findings[0].fix for pin in suggestion.pins):
+    if suggestion and not all(pin in first.fix for pin in suggestion.pins):
         show_suggestion(suggestion)
         if TORCH_PIN.search(suggestion.command) and "torchvision" not in suggestion.command:
             show("  If you have torchvision or torchaudio, add their names, so that they move with torch.")

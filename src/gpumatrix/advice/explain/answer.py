@@ -20,7 +20,7 @@ from gpumatrix.verdicts.drivers import on_windows
 from gpumatrix.verdicts.torch_builds import line_of
 from gpumatrix.verdicts.versions import local_label, public
 
-_NO_OTHER_STACK_HELPS = (Cause.NOT_COMPATIBILITY, Cause.OUT_OF_MEMORY)
+NO_OTHER_STACK_HELPS = (Cause.NOT_COMPATIBILITY, Cause.OUT_OF_MEMORY)
 
 
 class Explanation(Struct, frozen=True):
@@ -57,7 +57,7 @@ def explain(
     if answer is None:
         return Explanation(rank(matches, (), setup), setup, check=None, suggestion=None)
     findings = rank(matches, answer.findings, setup)
-    if findings[0].cause in _NO_OTHER_STACK_HELPS:
+    if findings[0].cause in NO_OTHER_STACK_HELPS:
         return Explanation(findings, setup, answer.status, suggestion=None)
     suggestion = _fitted(answer.suggestion, findings[0], setup)
     if suggestion:

@@ -78,6 +78,7 @@ _DRIVER = re.compile(
     r"(?:driver[ _]version|kernel module|kernel reported version is|nvidia driver|\bdrivers?)"
     r"(?: is)?[ \t:=*]{1,60}+v?([3-9]\d\d\.\d{2,3}(?:\.\d\d)?)\b"
 )
+_KERNEL_DRIVER = re.compile(r"with kernel driver version ([3-9]\d\d\.\d{2,3}(?:\.\d\d)?)\b")
 _DRIVER_IN_PROSE = re.compile(r"\bdriver(?: version)?(?: is)?[ :=]{1,3}r?([3-6]\d\d)\b(?!\.\d)")
 _PYTHON = r"(2\.7|3\.\d\d?)\b"
 _REPORTED_PYTHON = re.compile(
@@ -213,8 +214,10 @@ def _packages(text: str) -> Iterator[Clue]:
 
 
 def _machine(text: str) -> Iterator[Clue]:
-    driver = _DRIVER.search(text)
-    if driver and not NOT_INSTALLED.search(text):
+    # Forward compatibility gives its library's version first.
+    kernel = _KERNEL_DRIVER.search(text)
+    driver = kernel or _DRIVER.search(text)
+    if driver and (kernel or not NOT_INSTALLED.search(text)):
         yield "driver", driver[1], Trust.REPORTED
     if "python" in text:
         reported = _REPORTED_PYTHON.search(text)

@@ -44,6 +44,8 @@ def _with_pins_met(fix: str, packages: dict[str, str]) -> str:
 
     def annotate(command: re.Match[str]) -> str:
         package, releases = command.groups()
+        if "uninstall" in fix[: command.start()]:
+            return command[0]
         if is_specifier(releases) and within(packages.get(package, ""), releases):
             return f"{command[0]} (the log shows {package} {packages[package]} already)"
         return command[0]

@@ -33,7 +33,11 @@ _SHORTHAND = [
     (r"\*\*| \((?:e\.g\.|use command|if compiling)[^)]{0,60}\)", ""),
     # In the first person, these words do not speak of a wish.
     (r"\bi(?:'ve| have)? (?:just )?(?:installed|only have|need to|try to)|\bafter (?:up|down)grading to", ""),
-    (r"(?<=\d) (?:is )?installed\b|nvidia-smi works|\b(?:following|this|same) error\b", ""),
+    (
+        r"(?<=\d) (?:is )?installed\b|nvidia-smi works|works on (?:the )?cpu|\b(?:following|this|same) error\b",
+        "",
+    ),
+    (r"(?<=torch) is (?=\d)", " "),
     (r"\bwin ?server", "windows "),
     (r"\bcuda/cudnn version:? ?(\d[\d.]*) ?/ ?(\d)", r"cuda \1, cudnn \2"),
     (r"^cudatoolkit {2,}|^from nvidia/cuda:", "cuda "),

@@ -20,6 +20,7 @@ _MAX_FINDINGS = 8
 _LINES_OF_A_MESSAGE = 30
 _BLAME_NOTHING = (Cause.NOT_COMPATIBILITY, Cause.UNKNOWN)
 _ABOUT_THE_GPU = re.compile(r"cuda|gpu|cudnn|cublas|nccl|nvidia|triton|kernel|tensorrt", re.IGNORECASE)
+_ABOUT_A_RELEASE = re.compile(r"([\w-]+) \d")
 _NO_ERROR = Finding(
     Cause.UNKNOWN,
     Severity.NOTE,
@@ -64,12 +65,10 @@ def rank(
     for match in applicable:
         if match.rule.signature.depends_on_gpu or match.position not in claimed:
             candidates.append(_candidate(match, setup))
-    has_run = any(
-        each.finding.cause is not Cause.NO_SUCH_BUILD for each in candidates if each.tier <= _Tier.SYMPTOM
-    )
+    failures = [each for each in candidates if each.tier <= _Tier.SYMPTOM]
+    verdict = [finding for finding in verdict if _agrees_with_log(finding, failures, setup)]
     for finding in verdict:
-        # What has run was installed, so a verdict that no such build exists comes from a misread version.
-        if finding.severity is Severity.ERROR and not (has_run and finding.cause is Cause.NO_SUCH_BUILD):
+        if finding.severity is Severity.ERROR:
             candidates.append(_Candidate(finding, _Tier.VERDICT))
     if all(candidate.tier is _Tier.ASIDE for candidate in candidates):
         candidates.append(_Candidate(_NO_ERROR, _Tier.NO_ERROR))
@@ -96,7 +95,21 @@ def rank(
     if findings[0].cause is Cause.NOT_COMPATIBILITY:
         # The program got as far as its own bug, so nothing else here is what stopped it.
         findings[1:] = [replace(finding, severity=Severity.NOTE, fix="") for finding in findings[1:]]
+    elif findings[0].cause is Cause.OUT_OF_MEMORY:
+        findings = [finding for finding in findings if finding not in verdict]
     return tuple(findings[:_MAX_FINDINGS])
+
+
+def _agrees_with_log(finding: Finding, failures: Sequence[_Candidate], setup: LoggedEnvironment) -> bool:
+    """check fills in the packages and builds that the log does not give, so what happened outweighs it."""
+    causes = {cause for each in failures for cause in (each.finding.cause, *each.also)}
+    if not failures or finding.cause in causes:
+        return True
+    # What has run was installed, so a verdict that no such build exists comes from a misread version.
+    if finding.cause is Cause.NO_SUCH_BUILD:
+        return False
+    about = _ABOUT_A_RELEASE.match(finding.message)
+    return about is None or about[1] in setup.packages
 
 
 def _applies(match: SignatureMatch, gpu: str | None) -> bool:
