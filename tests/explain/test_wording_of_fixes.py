@@ -8,7 +8,7 @@ from support.logs import SITE, first, traceback
 
 from gpumatrix.advice.explain.cures import load_cures
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.fixes import fill_in
+from gpumatrix.advice.explain.placeholders import fill_in
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.advice.explain.signatures import load_signatures
 from gpumatrix.catalog.store import load_catalog

@@ -31,12 +31,11 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f]+")
 _SHORTHAND = [
     # Issue forms put their fields in bold, and give hints in brackets.
     (r"\*\*| \((?:e\.g\.|use command|if compiling)[^)]{0,60}\)", ""),
-    # In the first person, these words do not speak of a wish.
+    # As people use them here, these words do not speak of a wish or come from a program.
     (r"\bi(?:'ve| have)? (?:just )?(?:installed|only have|need to|try to)|\bafter (?:up|down)grading to", ""),
-    (
-        r"(?<=\d) (?:is )?installed\b|nvidia-smi works|works on (?:the )?cpu|\b(?:following|this|same) error\b",
-        "",
-    ),
+    (r"(?<=\d) (?:is )?installed\b|nvidia-smi works|works on (?:the )?cpu", ""),
+    (r"\b(?:following|this|same) error\b", ""),
+    # These are other ways to give a name and a version.
     (r"(?<=torch) is (?=\d)", " "),
     (r"\bwin ?server", "windows "),
     (r"\bcuda/cudnn version:? ?(\d[\d.]*) ?/ ?(\d)", r"cuda \1, cudnn \2"),
