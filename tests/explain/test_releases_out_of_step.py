@@ -19,7 +19,7 @@ def answer(log: str) -> str:
     ("log", "said", "not_said"),
     [
         (f"ImportError: {SITE}/detectron2/_C.so: {SYMBOL}", "clone of detectron2", "isolation detectron2"),
-        (f"ImportError: {SITE}/amp_C.abi3.so: {SYMBOL}", "clone of apex", "isolation apex"),
+        (f"ImportError: {SITE}/amp_C.abi3.so: {SYMBOL}", "APEX_CUDA_EXT=1", "isolation apex"),
         (f"ImportError: {SITE}/vllm/_C.abi3.so: {SYMBOL}", "`pip check`", "vllm=="),
         (f"ImportError: adet/_C.abi3.so: {SYMBOL}", "adet._C was built", "that _C"),
         (f"ImportError: /u/.cache/torch_extensions/a/a.so: {SYMBOL}", "Delete the torch_extensions", "pip"),

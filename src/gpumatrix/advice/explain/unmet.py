@@ -15,7 +15,10 @@ from gpumatrix.verdicts.versions import local_label, numbers, parsed, public
 # As pip, uv and Poetry say it. uv may put a marker in braces after the name, and Poetry omits the `==`.
 _NOT_FOUND = re.compile(
     r"(?:No matching distribution found for|satisfies the requirement|there is no version of"
-    r"|installation candidates for|Distribution|Because(?=.{1,200} no wheels)) [`'\"]?"
+    r"|installation candidates for|Distribution"
+    # uv's sentence may begin with other words, and the package is the subject of "has no wheels".
+    r"|Because.{0,200}?(?= [A-Za-z][\w.-]{0,60}(?:\{[^}]{0,200}\})?\S{0,100}\s+ha(?:s|ve)\s+no wheels)"
+    r") [`'\"]?"
     rf"([\w.-]+)(?:\[[\w,-]+\]|\{{[^}}]*\}})?(?:=(?===))?((?:{CLAUSE},?)+| \(\d[\w.]*|)(\+[\w.]+)?"
 )
 _OFFERED = re.compile(r"from versions: ?([^)\n]*)(\)?)")

@@ -3,6 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Failure
+from gpumatrix.advice.explain.remedies.pythons import UV_PROJECT
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import gpu_limits, on_windows, toolkit_dropped
 
@@ -20,6 +21,10 @@ _COMPOSE = re.compile(r"docker[ -]compose|compose\.ya?ml", re.IGNORECASE)
 _GPU_IN_COMPOSE = (
     " In Compose, `--gpus all` is a device with `driver: nvidia`, `count: all` and `capabilities: [gpu]` "
     "under deploy.resources.reservations.devices."
+)
+_UNDONE_BY_UV = (
+    " In a uv project, `uv run` puts the locked packages back: use `uv run --no-sync`, or make the change in "
+    "pyproject.toml, with [tool.uv.sources] for another index."
 )
 _COLAB = re.compile(r"\bcolab\b|[ \"]/content/", re.IGNORECASE)
 _OFFERS_BFLOAT16 = re.compile(r"(?<=fp16) or bfloat16|bfloat16 or (?=float32)")
@@ -42,6 +47,8 @@ def fit_wording(fix: str, failure: Failure) -> str:
         fix += " On Colab, keep /usr/lib64-nvidia on that path, since it holds the driver."
     if failure.setup.container and "export LD_LIBRARY_PATH" in fix and "container" not in fix:
         fix += " In a container, do this in its image, not on the host."
+    if "pip install" in fix and UV_PROJECT.search(failure.surroundings):
+        fix += _UNDONE_BY_UV
     if failure.framework:
         fix = fix.replace("TORCH_CUDA_ARCH_LIST", "its list of CUDA archs")
     if failure.on_windows:

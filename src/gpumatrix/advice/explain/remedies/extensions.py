@@ -103,10 +103,12 @@ def _of_unknown_package(failure: Failure) -> Advice | None:
     if module is None:
         return None
     name = ".".join(filter(None, module.groups()))
+    # Scripts that run in a checkout import from it, so a copy in site-packages would not reach them.
+    source = "-e ." if _BUILT_IN_PLACE.search(failure.line) else "."
     advice = Advice(
         f"Rebuild the project that {name} comes from: in its source folder, delete build/ and the old "
-        ".so files, and run `pip install --no-build-isolation --no-cache-dir .`. Or install its wheel for "
-        "your torch, or go back to the torch that it was built for.",
+        f".so files, and run `pip install --no-build-isolation --no-cache-dir {source}`. Or install its "
+        "wheel for your torch, or go back to the torch that it was built for.",
         f"{name} was built against another torch than the one installed.",
     )
     return _with_abi(advice, name, failure)
@@ -168,6 +170,12 @@ def _flash_attn_for(torch: str, failure: Failure) -> str:
 
 
 def _compile(package: str, failure: Failure) -> str:
+    if package == "apex":
+        return (
+            "To compile it for your torch, uninstall it, and in a clone of NVIDIA/apex delete any build/ "
+            "folder and run `APEX_CPP_EXT=1 APEX_CUDA_EXT=1 pip install --no-build-isolation .`; an old "
+            "clone takes `python setup.py install --cpp_ext --cuda_ext`."
+        )
     if package not in _SOURCE_ON_THE_INDEX:
         return (
             f"To compile it for your torch, uninstall it, and in a clone of {package} delete any build/ "

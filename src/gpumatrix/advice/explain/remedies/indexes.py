@@ -34,6 +34,7 @@ _FIRST_CUDA_LISTED_IN_FULL = 102
 _FROM_NVIDIA = re.compile(r"nvidia-.+|tensorrt[-\w]*-libs")
 _FOR_EVERY_MACHINE = ("setuptools", "wheel", "pip", "packaging", "requests", "numpy", "cython")
 _IGNORED_FOR_PYTHON = re.compile(r"[:;] (\d\S*) Requires-Python ([<>=!~\d.,* ]+)")
+_PYTHON_TAG_NEEDED = re.compile(r"matching Python \w+ tag \(e\.g\., `cp3(\d+)")
 _OF_TORCH = (TORCH, *COMPANIONS)
 # People give these to pip by mistake. Other modules' names may be distributions of their own.
 _MODULES = ("cv2", "pil", "yaml", "skimage")
@@ -49,6 +50,7 @@ def no_such_release(failure: Failure) -> Advice | None:
         _only_on_pypi,
         _python_ruled_out,
         _never_built,
+        _index_lacks_python,
         _build_on_other_index,
         from_table,
     ):
@@ -124,7 +126,7 @@ def _only_on_pypi(unmet: Unmet, failure: Failure) -> Advice | None:
     return Advice(
         f"Install torch from that index first, and {unmet.package} in a second command without --index-url. "
         "Or write --extra-index-url in its place.",
-        f"pip looked only on PyTorch's index, which does not have this {unmet.package}.",
+        f"The installer looked only on PyTorch's index, which does not have this {unmet.package}.",
     )
 
 
@@ -178,6 +180,18 @@ def _never_built(unmet: Unmet, failure: Failure) -> Advice | None:
     return Advice(
         f"Put cu{max(each for each in known if each < asked)} in place of {label}. {own_cuda}",
         f"No release of torch is known to be built for {label}.",
+    )
+
+
+def _index_lacks_python(unmet: Unmet, failure: Failure) -> Advice | None:
+    """The table knows PyPI's wheels, and an index for an older CUDA ends at an older Python."""
+    tag = _PYTHON_TAG_NEEDED.search(failure.message)
+    if tag is None or unmet.searched_pypi or unmet.releases:
+        return None
+    return Advice(
+        "Take the packages from PyTorch's index for a later CUDA that your driver supports, or make the "
+        "environment again with an older Python.",
+        f"PyTorch's {unmet.torch_index} index has no {unmet.package} for Python 3.{tag[1]}.",
     )
 
 

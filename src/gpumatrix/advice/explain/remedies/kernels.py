@@ -34,7 +34,7 @@ _MARKS = {
 }
 _TURING, _HOPPER = 75, 90
 # These are nearly always installed as wheels, and are slow to compile.
-_PREBUILT = ("bitsandbytes", "sgl-kernel", "nunchaku", "spconv", "dgl")
+_PREBUILT = ("bitsandbytes", "sgl-kernel", "nunchaku", "spconv")
 # These ignore TORCH_CUDA_ARCH_LIST, and take the capability without its dot.
 _ARCH_VARIABLES = {"flash-attn": "FLASH_ATTN_CUDA_ARCHS", "tinycudann": "TCNN_CUDA_ARCHITECTURES"}
 _CURES = {
@@ -42,6 +42,10 @@ _CURES = {
     "vllm": (
         "Install a release of vllm that lists the GPU, together with the torch that it is built for; "
         "`gpumatrix check --gpu GPU vllm` names a pair. Or build it from source for {arch}."
+    ),
+    "dgl": (
+        "Uninstall dgl, and install its build for torch's CUDA, which must be {cuda_for_gpu}, with the "
+        "command that DGL's installation page gives. Or build it from source for {arch}."
     ),
     "deepspeed": (
         "Delete ~/.cache/torch_extensions, where it keeps the ops that it compiled, and run again with "

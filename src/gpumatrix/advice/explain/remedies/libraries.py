@@ -345,11 +345,12 @@ def _supply(file: str, holder: Holder, failure: Failure) -> str:
     installed = failure.setup.packages.get(holder.distribution, "")
     if within(installed, _versions_with(file, holder)):
         install = f"{holder.distribution} {installed} is installed and holds it, so only"
-    elif "cudnn" in file and numbers(holder.first)[0] < 9:
-        # In site-packages it would replace the cuDNN 9 that torch needs.
-        site = "%CD%\\cudnn8" if failure.on_windows else "$PWD/cudnn8"
+    elif "cudnn" in file and (numbers(holder.first)[0] < 9 or cudnn_of_torch(failure) == 8):
+        # In site-packages it would replace the other cuDNN, which torch needs.
+        target = f"cudnn{numbers(holder.first)[0]}"
+        site = f"%CD%\\{target}" if failure.on_windows else f"$PWD/{target}"
         variant = " (-cu11 for a program on CUDA 11)" if holder.cuda == "12" else ""
-        install = f'`pip install --target cudnn8 "{requirement}"`{variant}, then'
+        install = f'`pip install --target {target} "{requirement}"`{variant}, then'
     else:
         install = f'`pip install "{requirement}"`, then'
     if file.endswith(".dll"):

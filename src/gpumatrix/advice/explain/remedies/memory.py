@@ -36,7 +36,9 @@ def with_sizes(advice: Advice, message: str, failure: Failure) -> Advice:
     if not all(frame.path.isascii() for frame in failure.frames):
         # Such a path is often the first thing that gets the blame.
         advice = advice._replace(message=f"{advice.message or message} Nor are the folder names.")
-    lead = _in_torch(failure) or _in_xla(failure) or _in_vllm(failure) or _one_allocation(failure)
+    if lead := _though_free(failure.message):
+        advice = advice._replace(message="An allocation on the GPU failed, although the GPU had room for it.")
+    lead = lead or _in_torch(failure) or _in_xla(failure) or _in_vllm(failure) or _one_allocation(failure)
     if not lead:
         return advice
     # The sizes have answered whether other processes matter.
@@ -64,8 +66,6 @@ def _in_torch(failure: Failure) -> str:
     free, allocated = _gib(_FREE, text), _gib(_ALLOCATED, text)
     if free is None or allocated is None:
         return ""
-    if free > requested + _CLEARLY_FREE:
-        return _though_free(free, text)
     reserved = _gib(_RESERVED, text) or allocated + (_gib(_UNUSED, text) or _gib(_CACHED, text) or 0)
     elsewhere = total - free - reserved
     # A message that was cut short may not say what torch has reserved.
@@ -88,13 +88,17 @@ def _in_torch(failure: Failure) -> str:
     return ""
 
 
-def _though_free(free: float, text: str) -> str:
+def _though_free(text: str) -> str:
+    requested, free = _gib(_REQUESTED, text), _gib(_FREE, text)
+    if not (requested and free) or free <= requested + _CLEARLY_FREE:
+        return ""
     lead = f"{free:.1f} GiB were free, more than was asked for"
     if "allowed" in text:
         return f"{lead}, but the program limits itself: raise its set_per_process_memory_fraction."
     return (
-        f"{lead}. On Windows and in WSL, that most often means that main memory ran out: use fewer data "
-        "loader workers, and enlarge the paging file."
+        f"{lead}. If the program limits its share of the GPU (set_per_process_memory_fraction, or a setting "
+        "of its own), raise that. On Windows and in WSL, it often means that main memory ran out: use fewer "
+        "data loader workers, and enlarge the paging file."
     )
 
 

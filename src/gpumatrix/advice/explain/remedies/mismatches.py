@@ -56,7 +56,8 @@ def other_cudnn(failure: Failure) -> Advice | None:
     else:
         fix = _later_cudnn(wanted, failure)
     if "PyTorch" in failure.message:
-        fix = f"torch brings its own cuDNN, so first {_unset(failure)}. If it stays: {fix}"
+        otherwise = fix[0].lower() + fix[1:]
+        fix = f"torch brings its own cuDNN, so first {_unset(failure)}. If it stays, {otherwise}"
     elif loaded[0] > wanted[0] and not is_exact:
         fix += f" If another package needs cuDNN {loaded[0]}, upgrade the framework instead."
     return Advice(fix, f"cuDNN {have} was loaded, and the framework was built for {want}.")

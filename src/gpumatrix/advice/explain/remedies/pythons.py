@@ -30,7 +30,7 @@ _REFUSED_PYTHON = re.compile(
 )
 _USUAL_PYTHONS = [f"3.{minor}" for minor in range(6, 16)]
 _FIRST_FROM_UV = (3, 8)
-_UV_PROJECT = re.compile(r"\buv (?:add|sync|lock|run)\b")
+UV_PROJECT = re.compile(r"\buv (?:add|sync|lock|run)\b")
 _NAMED_VENV = re.compile(r"[/\\]venv[/\\]")
 
 
@@ -40,7 +40,7 @@ def new_environment(python: str, failure: Failure) -> str:
     if failure.setup.conda or numbers(python) < _FIRST_FROM_UV:
         command = f"conda create -n py{python.replace('.', '')} python={python}"
         return f"{again} (`{command}`)"
-    if _UV_PROJECT.search(failure.surroundings):
+    if UV_PROJECT.search(failure.surroundings):
         return f"{again} (`uv python pin {python}`, which pyproject.toml's requires-python must allow)"
     if _NAMED_VENV.search(failure.surroundings):
         # uv would make .venv, and the application would go on using its own folder.

@@ -56,7 +56,7 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
         since = since or table.releases[0]
     if found.must_lack:
         message = f"{package} {until} introduced {found.name}, and this code or checkpoint is older."
-    elif until and since:
+    elif until and since and numbers(version or "") < numbers(until):
         message = f"{found.name} is in {package} from {since}, and gone from {until} on."
     elif until:
         message = f"{found.name} is gone from {package} {until} on."
@@ -115,6 +115,8 @@ def _steps_back(found: Lookup, releases: str, failure: Failure) -> list[str]:
         steps.append("Or update the code that uses it.")
     if edit and (asker != TORCH or package == TORCH):
         steps.append(f"Or change the code: {edit}.")
+    if edit and not failure.frames:
+        steps.append("If that code is a library's, upgrade the library.")
     if "transformers_modules" in failure.surroundings:
         steps.append("If transformers has this model itself, loading without trust_remote_code also does.")
     return steps

@@ -101,7 +101,7 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
     if _takes_newest(unmet) and not unmet.offered:
         # The log may be from before today's wheels, so the table does not show that its Python had any.
         message = f"The installer found no {unmet.title} for this Python and system."
-        if python and numbers(python) < (3, 11):
+        if python and numbers(python) < numbers(SETTLED_PYTHON):
             fix = f"First {check}. If the index has no wheels for {python}, use another Python."
             return Advice(fix, message + limits)
         oldest = pythons_of(wanted, unmet.systems)[0]
