@@ -3,7 +3,7 @@
 import pytest
 from support.logs import first
 
-from gpumatrix.advice.explain.wheel_pythons import Machine, releases_of
+from gpumatrix.advice.explain.remedies.installs.wheel_pythons import Machine, releases_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.target import LINUX, WINDOWS
 

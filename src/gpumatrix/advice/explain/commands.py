@@ -2,7 +2,7 @@
 
 import re
 
-from gpumatrix.advice.explain.remedies.requirements import is_specifier
+from gpumatrix.advice.explain.remedies.conflicts.requirements import is_specifier
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.target import WINDOWS

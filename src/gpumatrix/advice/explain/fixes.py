@@ -8,25 +8,18 @@ from gpumatrix.advice.explain.contradictions import open_causes, overrule
 from gpumatrix.advice.explain.cures import find_cure
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.placeholders import fill_in
-from gpumatrix.advice.explain.remedies import (
-    builds,
+from gpumatrix.advice.explain.remedies.conflicts import (
     companions,
-    drivers,
     extensions,
-    indexes,
     jax,
-    libraries,
-    memory,
-    mismatches,
     names,
-    onnxruntime,
     packages,
-    pythons,
     requirements,
     slips,
-    tensorflow,
-    toolchain,
 )
+from gpumatrix.advice.explain.remedies.gpus import builds, drivers, memory, toolchain
+from gpumatrix.advice.explain.remedies.installs import indexes, pythons
+from gpumatrix.advice.explain.remedies.libraries import mismatches, missing, onnxruntime, tensorflow
 from gpumatrix.advice.explain.scan import SignatureMatch
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.advice.explain.statements import stated_cause, stated_cure
@@ -57,7 +50,7 @@ _REMEDIES: dict[Cause, tuple[Remedy, ...]] = {
     Cause.UNKNOWN: (names.missing_name, packages.failed_between_packages),
     Cause.LIBRARY_MISSING: (
         companions.companion_out_of_step,
-        libraries.missing_library,
+        missing.missing_library,
         tensorflow.libraries_of_release,
         onnxruntime.provider_not_loaded,
         packages.missing_module,

@@ -5,17 +5,9 @@ from collections.abc import Callable
 
 from gpumatrix.advice.explain.commands import fit_to_setup
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies import (
-    companions,
-    jax,
-    kernels,
-    packages,
-    projects,
-    requirements,
-    stacks,
-    toolchain,
-    triton,
-)
+from gpumatrix.advice.explain.remedies import projects, stacks
+from gpumatrix.advice.explain.remedies.conflicts import companions, jax, packages, requirements, triton
+from gpumatrix.advice.explain.remedies.gpus import kernels, toolchain
 from gpumatrix.advice.explain.wording import fit_wording
 from gpumatrix.model.families import TORCH
 

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies.pythons import UV_PROJECT
+from gpumatrix.advice.explain.remedies.installs.pythons import UV_PROJECT
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import gpu_limits, on_windows, toolkit_dropped
 

@@ -7,8 +7,8 @@ from packaging.utils import canonicalize_name
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies.requirements import CLAUSE, is_specifier
-from gpumatrix.advice.explain.wheel_pythons import SYSTEM_NAMES
+from gpumatrix.advice.explain.remedies.conflicts.requirements import CLAUSE, is_specifier
+from gpumatrix.advice.explain.remedies.installs.wheel_pythons import SYSTEM_NAMES
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.versions import local_label, numbers, parsed, public
 

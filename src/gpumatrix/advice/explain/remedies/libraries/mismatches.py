@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.libraries import USUAL_CUDA, holders_of
+from gpumatrix.advice.explain.remedies.libraries.missing import USUAL_CUDA, holders_of
 from gpumatrix.advice.explain.remedies.toolkits import library_path, likely_major
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.nvidia import is_nvidia

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import NameTable, tabled_packages
+from gpumatrix.advice.explain.remedies.conflicts.requirements import install
 from gpumatrix.advice.explain.remedies.projects import as_sentence, go_back, upgrade
-from gpumatrix.advice.explain.remedies.requirements import install
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.model.families import TORCH

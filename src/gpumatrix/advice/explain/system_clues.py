@@ -41,7 +41,7 @@ _NOT_THE_SYSTEMS = re.compile(
 )
 
 
-def mentions_in(text: str) -> Iterator[Clue]:
+def system_clues_in(text: str) -> Iterator[Clue]:
     if not _WORTH_READING.search(text):
         return
     readers = [(_REPORTED, Trust.REPORTED), (_IN_PATH, Trust.MENTIONED)]

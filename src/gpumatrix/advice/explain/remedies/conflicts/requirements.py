@@ -7,7 +7,8 @@ from typing import NamedTuple
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.jax import install_jax
+from gpumatrix.advice.explain.remedies.conflicts.jax import install_jax
+from gpumatrix.advice.explain.remedies.conflicts.triton import FIRST_ON_WINDOWS
 from gpumatrix.advice.explain.remedies.projects import (
     FROM_THEIR_REPOSITORY,
     as_sentence,
@@ -15,7 +16,6 @@ from gpumatrix.advice.explain.remedies.projects import (
     upgrade,
 )
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, install_torch, made_for
-from gpumatrix.advice.explain.remedies.triton import FIRST_ON_WINDOWS
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.requirements import is_specifier
+from gpumatrix.advice.explain.remedies.conflicts.requirements import is_specifier
 from gpumatrix.model.target import LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.versions import minor_release, numbers, within
 

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.kernels import (
+from gpumatrix.advice.explain.remedies.gpus.kernels import (
     REBUILD,
     TRY_TORCH,
     cuda_for,
@@ -12,6 +12,7 @@ from gpumatrix.advice.explain.remedies.kernels import (
     for_program,
     uses_torch,
 )
+from gpumatrix.advice.explain.remedies.gpus.toolchain import arch_before
 from gpumatrix.advice.explain.remedies.stacks import (
     command_for,
     command_for_build,
@@ -20,7 +21,6 @@ from gpumatrix.advice.explain.remedies.stacks import (
     likely_release,
     on_jetson,
 )
-from gpumatrix.advice.explain.remedies.toolchain import arch_before
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU, gpu_order

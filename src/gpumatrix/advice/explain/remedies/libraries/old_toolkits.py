@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.tensorflow import builds_for_cuda
+from gpumatrix.advice.explain.remedies.libraries.tensorflow import builds_for_cuda
 from gpumatrix.advice.explain.remedies.toolkits import (
     find_or_install,
     gpu_rules_out,

@@ -5,7 +5,7 @@ import sys
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import load_table
-from gpumatrix.advice.explain.remedies.names import DISTINCTIVE_NAME
+from gpumatrix.advice.explain.remedies.conflicts.names import DISTINCTIVE_NAME
 from gpumatrix.advice.explain.remedies.projects import (
     BUILT_FOR_TORCH,
     FROM_THEIR_REPOSITORY,

@@ -2,10 +2,9 @@
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.pythons import new_environment
-from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.unmet import Unmet
-from gpumatrix.advice.explain.wheel_pythons import (
+from gpumatrix.advice.explain.remedies.installs.pythons import new_environment
+from gpumatrix.advice.explain.remedies.installs.unmet import Unmet
+from gpumatrix.advice.explain.remedies.installs.wheel_pythons import (
     SYSTEM_NAMES,
     Machine,
     Release,
@@ -13,6 +12,7 @@ from gpumatrix.advice.explain.wheel_pythons import (
     pythons_of,
     releases_of,
 )
+from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.torch_builds import cuda_of, line_of

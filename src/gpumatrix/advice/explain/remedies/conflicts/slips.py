@@ -6,7 +6,7 @@ from posixpath import dirname
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import NameTable, load_table
-from gpumatrix.advice.explain.remedies.names import tables_for
+from gpumatrix.advice.explain.remedies.conflicts.names import tables_for
 from gpumatrix.advice.explain.remedies.projects import is_on_the_index
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists

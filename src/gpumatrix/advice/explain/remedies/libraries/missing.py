@@ -7,14 +7,14 @@ from typing import NamedTuple
 import msgspec
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.old_libraries import from_old_toolkit
-from gpumatrix.advice.explain.remedies.onnxruntime import (
+from gpumatrix.advice.explain.remedies.libraries.old_toolkits import from_old_toolkit
+from gpumatrix.advice.explain.remedies.libraries.onnxruntime import (
     CUDNN_9_BEFORE_TURING,
     TORCH_WITH_CUDNN_9,
     cudnn_of_torch,
     provider_lacks_cuda,
 )
-from gpumatrix.advice.explain.remedies.other_majors import WINDOWS_NAME, release_for_other_major
+from gpumatrix.advice.explain.remedies.libraries.other_majors import WINDOWS_NAME, release_for_other_major
 from gpumatrix.advice.explain.remedies.stacks import reinstall_torch
 from gpumatrix.advice.explain.remedies.toolkits import (
     find_or_install,

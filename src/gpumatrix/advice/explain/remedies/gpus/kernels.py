@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.extensions import FORCE_BUILD
+from gpumatrix.advice.explain.remedies.conflicts.extensions import FORCE_BUILD
 from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.model.families import TORCH

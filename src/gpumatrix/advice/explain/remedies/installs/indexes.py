@@ -5,12 +5,17 @@ import sys
 
 from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.pythons import new_environment, python_for
+from gpumatrix.advice.explain.remedies.installs.pythons import new_environment, python_for
+from gpumatrix.advice.explain.remedies.installs.unmet import Unmet, unmet_in
+from gpumatrix.advice.explain.remedies.installs.wheel_pythons import releases_of
+from gpumatrix.advice.explain.remedies.installs.wheels import (
+    SETTLED_PYTHON,
+    from_table,
+    other_pin,
+    pythons_needed,
+)
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.remedies.wheels import SETTLED_PYTHON, from_table, other_pin, pythons_needed
 from gpumatrix.advice.explain.setup import distribution_of
-from gpumatrix.advice.explain.unmet import Unmet, unmet_in
-from gpumatrix.advice.explain.wheel_pythons import releases_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH, on_torch_index
 from gpumatrix.model.target import LINUX_ARM, WINDOWS

@@ -3,8 +3,8 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.companions import pair_with_torch
-from gpumatrix.advice.explain.remedies.libraries import holders_of
+from gpumatrix.advice.explain.remedies.conflicts.companions import pair_with_torch
+from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
 from gpumatrix.advice.explain.remedies.projects import PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for
 from gpumatrix.catalog.store import load_catalog

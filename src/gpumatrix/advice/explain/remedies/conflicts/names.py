@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import NameTable, load_table, tabled_packages
-from gpumatrix.advice.explain.remedies.releases import Lookup, asker_of, move_to_release, oldest
+from gpumatrix.advice.explain.remedies.conflicts.releases import Lookup, asker_of, move_to_release, oldest
 from gpumatrix.model.families import TORCH
 
 _IMPORT = re.compile(r"cannot import name '(?P<name>\w+)'(?: from '(?P<module>[\w.]+)')?")
