@@ -8,8 +8,10 @@ from functools import lru_cache
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from gpumatrix.advice.explain.distributions import package_names
 from gpumatrix.advice.explain.prose import NOT_INSTALLED, NOT_THIS_MACHINE, is_prose
-from gpumatrix.advice.explain.setup import package_names
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS
+from gpumatrix.advice.explain.text import dotted
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 
@@ -88,8 +90,6 @@ _PYTHON_IN_PROSE = re.compile(rf"\bpython(?: is|[ :=-]{{0,4}}) ?{_PYTHON}(?![+/]
 _PYTHON_IN_PATH = re.compile(
     r"[/\\]python-?(2|3)\.?(\d\d?)(?:-32)?[/\\]|/include/python(3)\.(\d\d?)|cpython-(3)(\d\d?)m?[-/\\]"
 )
-MACOS = "macos-aarch64"
-INTEL_MACOS = "macos-x86_64"
 _OS_FIELD = r"^\s{0,4}(?:[-*] )?(?:os|operating system|platform):\s"
 _PLATFORMS = {
     WINDOWS: re.compile(
@@ -225,7 +225,7 @@ def _machine(text: str) -> Iterator[Clue]:
         if reported and "you have" not in text and not NOT_INSTALLED.search(text):
             yield "python", reported[1], Trust.REPORTED
         elif in_path:
-            yield "python", ".".join(filter(None, in_path.groups())), Trust.MENTIONED
+            yield "python", dotted(in_path), Trust.MENTIONED
     if _CONDA.search(text):
         yield "conda", "", Trust.MENTIONED
     if _CONTAINER.search(text):

@@ -2,8 +2,8 @@
 
 import re
 
-from gpumatrix.advice.explain.remedies.conflicts.requirements import is_specifier
 from gpumatrix.advice.explain.setup import LoggedEnvironment
+from gpumatrix.advice.explain.specifiers import is_specifier
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.target import WINDOWS
 from gpumatrix.verdicts.versions import installable, numbers, supports_python, within

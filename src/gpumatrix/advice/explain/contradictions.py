@@ -3,6 +3,8 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
+from gpumatrix.advice.explain.remedies.toolkits import NEWEST_MAJOR
+from gpumatrix.advice.explain.setup import ADA, AMPERE, HOPPER, TURING
 from gpumatrix.advice.explain.signatures import Signature
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
@@ -11,7 +13,15 @@ from gpumatrix.verdicts.torch_builds import cuda_of
 from gpumatrix.verdicts.versions import local_label, numbers
 
 # Code that asks for an A100 refuses the other GPUs of its generation, so only Hopper is sure to do.
-_GENERATIONS = {"volta": 70, "turing": 75, "ampere": 80, "ada": 89, "a100": 90, "h100": 90, "hopper": 90}
+_GENERATIONS = {
+    "volta": 70,
+    "turing": TURING,
+    "ampere": AMPERE,
+    "ada": ADA,
+    "a100": HOPPER,
+    "h100": HOPPER,
+    "hopper": HOPPER,
+}
 _GENERATION = re.compile(rf"\b({'|'.join(_GENERATIONS)})\b")
 _CAPABILITY = re.compile(
     r"(?:sm|compute)[_ ]?(\d\d?)(\d)(?!\d)|(?:capability|arch)\D{0,20}?(1?\d)(?:\.|, )?(\d)(?!\d)"
@@ -19,8 +29,8 @@ _CAPABILITY = re.compile(
 _DEMANDS = re.compile(r"(?:requires?|needs?|at least|minimum)[a-z .]{0,25}$")
 _ALTERNATIVES = re.compile(r"\d (?:or|\|\|) (?:is_)?sm|ampere(?:,| or) (?:ada|hopper)")
 # From Ada on, a GPU has every data type and instruction that ordinary programs use.
-_HAS_ALL_USUAL_FEATURES = 89
-_NEWEST_CUDA = "13.0"
+_HAS_ALL_USUAL_FEATURES = ADA
+_NEWEST_CUDA = f"{NEWEST_MAJOR}.0"
 _CUDA_OF_TRITON = "12.0"
 _NEED_NVIDIA = (Cause.GPU_NOT_VISIBLE, Cause.DRIVER_TOO_OLD, Cause.ARCH_NOT_BUILT, Cause.ARCH_TOO_OLD)
 _HIDDEN_GPU = (
@@ -57,7 +67,7 @@ def _has_no_nvidia_gpu(signature: Signature, failure: Failure) -> Advice | None:
     is_cuda_library = signature.cause is Cause.LIBRARY_MISMATCH and signature.role == "symptom"
     if not (signature.cause in _NEED_NVIDIA or is_cuda_library):
         return None
-    on_macos = (failure.setup.platform or "").startswith("macos")
+    on_macos = failure.setup.on_macos
     if signature.cause is Cause.ARCH_TOO_OLD and (failure.setup.amd or on_macos):
         return Advice(
             "Turn that kernel or data type off: compute in float32, with plain attention and without "
@@ -113,10 +123,8 @@ def _capability_asked_for(failure: Failure) -> int | None:
 
 
 def _driver_suffices(failure: Failure) -> bool:
-    # Another framework brings its own CUDA, whatever torch has.
-    cuda = None if failure.framework else failure.torch_cuda
     # Beside a torch for CUDA 11, Triton still compiles with a ptxas of CUDA 12.
-    needed = paired_driver(max(cuda or _NEWEST_CUDA, _CUDA_OF_TRITON, key=numbers))
+    needed = paired_driver(max(failure.cuda_in_use or _NEWEST_CUDA, _CUDA_OF_TRITON, key=numbers))
     driver = failure.setup.driver
     return bool(needed and driver and numbers(driver)[0] >= numbers(needed)[0])
 
@@ -135,7 +143,7 @@ def _driver_is_new_enough(signature: Signature, failure: Failure) -> Advice | No
 
 
 def _cuda_torch(failure: Failure) -> str | None:
-    torch = failure.setup.packages.get(TORCH, "")
+    torch = failure.installed(TORCH)
     return torch if cuda_of(local_label(torch)) and not failure.framework else None
 
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.phrases import Phrase, squash
-from gpumatrix.advice.explain.signatures import load_lists
+from gpumatrix.advice.explain.phrases import squash
+from gpumatrix.advice.explain.signatures import parse_phrase
 from gpumatrix.files import DATA, read_data
 from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.verdict import Cause
@@ -86,13 +86,8 @@ def _fits_setup(cure: Cure, failure: Failure) -> bool:
     return all(within(versions.get(name, ""), specifier) for name, specifier in cure.installed.items())
 
 
-@cache
-def _phrase(text: str) -> Phrase:
-    return Phrase(text, load_lists())
-
-
 def _begins_in(phrases: tuple[str, ...], text: bytes, length: int) -> bool:
-    for phrase in map(_phrase, phrases):
+    for phrase in map(parse_phrase, phrases):
         # Looking for its first words is much faster than compiling a phrase that is not there.
         if phrase.may_be_in(text) and (match := phrase.regex.search(text)) and match.start() < length:
             return True

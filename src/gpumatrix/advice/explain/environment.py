@@ -5,7 +5,8 @@ from pathlib import Path
 
 from gpumatrix.advice.doctor.hardware import query_nvml
 from gpumatrix.advice.doctor.interpreter import find_python, inspect_python
-from gpumatrix.advice.explain.setup import LoggedEnvironment, package_names
+from gpumatrix.advice.explain.distributions import package_names
+from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.model.families import TORCH
 from gpumatrix.probes.installed import cuda_versions, platform_name
 from gpumatrix.verdicts.nvidia import is_toolkit_wheel

@@ -1,14 +1,16 @@
 """The facts around one matched error, from which its fix is built."""
 
+import dataclasses
 import re
-from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from gpumatrix.advice.explain.setup import LoggedEnvironment, distribution_of, owner_of_extension
+from msgspec.structs import replace
+
+from gpumatrix.advice.explain.distributions import distribution_of, owner_of_extension
+from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.advice.explain.tracebacks import Frame, frames_in
 from gpumatrix.model.families import TORCH
-from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.target import WINDOWS
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.torch_builds import cuda_of
@@ -69,7 +71,10 @@ _BEFORE_NVIDIAS_WHEELS = re.compile(
     r"|libcu(?:dart|blas)\.so\.(?:[89]|10)\b|DNN library is not found"
 )
 _UNRELEASED = re.compile(r"dev|\da\d")
+# These only start the program, so they are never the package that failed.
 _LAUNCHERS = ("IPython", "ipykernel", "pip", "pkg_resources", "_pytest")
+_CAPABILITIES_OF_JETSONS = (32, 53, 62, 72, 87)
+_UV_PROJECT = re.compile(r"\buv (?:add|sync|lock|run)\b")
 
 
 def _owner_of(binary: re.Match[str]) -> str | None:
@@ -86,13 +91,21 @@ class Advice(NamedTuple):
     cause: Cause | None = None
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Failure:
     cause: Cause  # the signature's
     line: str
     before: tuple[str, ...]
     after: tuple[str, ...]
     setup: LoggedEnvironment
+
+    def installed(self, package: str) -> str:
+        """The package's version with its label, or "" where the log does not give it."""
+        return self.setup.packages.get(package, "")
+
+    def with_only_torch(self, version: str) -> "Failure":
+        """The same failure with another torch installed, so that a search starts from that one."""
+        return dataclasses.replace(self, setup=replace(self.setup, packages={TORCH: version}))
 
     @cached_property
     def message(self) -> str:
@@ -150,7 +163,7 @@ class Failure:
             return built[1].replace("_", "-")
         for frame in reversed(self.frames):
             # torch opens other packages' libraries for them.
-            if not frame.path.endswith(("/_ops.py", "\\_ops.py", "ctypes/__init__.py")):
+            if not frame.path.endswith(("/_ops.py", "ctypes/__init__.py")):
                 return distribution_of(frame.package) if frame.package in self.packages else None
         nearby = _BINARY_IN_PACKAGE.search("\n".join([*self.before, *self.after[:1]]))
         nearby = nearby or _NOT_LOADED.search("\n".join([self.line, *self.after]))
@@ -170,16 +183,14 @@ class Failure:
 
     @property
     def capability(self) -> int | None:
-        """The GPU's compute capability, such as 86."""
-        gpu = self.setup.gpu
-        return gpu_order(gpu) if gpu and gpu != CPU else None
+        return self.setup.capability
 
     @cached_property
     def uses_system_cuda(self) -> bool:
         """Whether the program brings no CUDA libraries, so that it needs those on the library path."""
         if TORCH in self.packages:
             return False
-        if self.framework == "tensorflow" and within(self.setup.packages.get("tensorflow", ""), "<2.14"):
+        if self.framework == "tensorflow" and within(self.installed("tensorflow"), "<2.14"):
             return True
         if self.framework in ("ggml", "cupy", "darknet", "opencv", "caffe") or self.outside_python:
             return True
@@ -190,15 +201,28 @@ class Failure:
         return self.setup.platform == WINDOWS
 
     @property
+    def on_jetson(self) -> bool:
+        return self.setup.jetson or self.capability in _CAPABILITIES_OF_JETSONS
+
+    @property
+    def in_uv_project(self) -> bool:
+        return bool(_UV_PROJECT.search(self.surroundings))
+
+    @property
     def torch_is_unreleased(self) -> bool:
         """Whether torch is a nightly or a vendor's build, such as that of NVIDIA's containers."""
-        return bool(_UNRELEASED.search(public(self.setup.packages.get(TORCH, ""))))
+        return bool(_UNRELEASED.search(public(self.installed(TORCH))))
 
     @cached_property
     def torch_cuda(self) -> str | None:
         """The CUDA that torch was built with, such as 12.4."""
         in_path = _CUDA_OF_EXTENSIONS.search(self.surroundings)
-        label = local_label(self.setup.packages.get(TORCH, ""))
+        label = local_label(self.installed(TORCH))
         if stated := _CUDA_OF_TORCH.search(self.message):
             return stated[1]
         return cuda_of(label) or (cuda_of(in_path[1]) if in_path else None)
+
+    @property
+    def cuda_in_use(self) -> str | None:
+        """torch's CUDA, unless another framework failed: that brings its own, whatever torch has."""
+        return None if self.framework else self.torch_cuda

@@ -8,6 +8,7 @@ from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.advice.explain.remedies import projects, stacks
 from gpumatrix.advice.explain.remedies.conflicts import companions, jax, packages, requirements, triton
 from gpumatrix.advice.explain.remedies.gpus import kernels, toolchain
+from gpumatrix.advice.explain.remedies.toolkits import library_path, site_folder
 from gpumatrix.advice.explain.wording import fit_wording
 from gpumatrix.model.families import TORCH
 
@@ -42,7 +43,7 @@ def _go_back(failure: Failure, requirement: str) -> str:
 
 def _unset_library_path(failure: Failure) -> str:
     if failure.uses_system_cuda:
-        path = "PATH" if failure.on_windows else "LD_LIBRARY_PATH"
+        path = library_path(failure)
         return f"put the CUDA and cuDNN that the program was built for, and no others, on {path}"
     if failure.on_windows:
         return "take the CUDA toolkit's and cuDNN's folders off PATH"
@@ -68,7 +69,7 @@ _PLAIN: dict[str, Callable[[Failure], str]] = {
     "cuda": lambda failure: failure.torch_cuda or "VERSION",
     "cuda_for_gpu": lambda failure: kernels.cuda_for(failure.setup.gpu),
     "python": lambda failure: failure.setup.python or "3",
-    "site": lambda failure: failure.setup.site_packages or "SITE_PACKAGES",
+    "site": site_folder,
     "unset_library_path": _unset_library_path,
 }
 _PLACEHOLDER = re.compile(rf"\{{({'|'.join([*_WITH_ARGUMENT, *_PLAIN])})(?::([^}}]*))?\}}")

@@ -70,10 +70,11 @@ class NameTable:
         """Those that the function gained and has kept."""
         parameters = self._held_by(f"{function}(")
         exists = parameters.pop("", 0)
-        last = 1 << exists.bit_length() >> 1
-        return {
-            name: mask for name, mask in parameters.items() if mask & last and not mask & exists & -exists
-        }
+        added = {}
+        for name, releases in parameters.items():
+            if releases & latest(exists) and not releases & oldest(exists):
+                added[name] = releases
+        return added
 
     def newest_names(self, owner: str) -> list[str]:
         return [name for name, releases in self._held_by(owner).items() if name and releases & self.newest]
@@ -128,6 +129,20 @@ def load_table(package: str) -> NameTable | None:
     if package not in tabled_packages():
         return None
     return NameTable(lzma.decompress((FOLDER / f"{package}{_SUFFIX}").read_bytes()).decode())
+
+
+def table_for_module(module: str) -> NameTable | None:
+    return load_table(module.partition(".")[0])
+
+
+def oldest(releases: int) -> int:
+    """The mask of the oldest among them, or 0 if there is none."""
+    return releases & -releases
+
+
+def latest(releases: int) -> int:
+    """The mask of the latest among them, or 0 if there is none."""
+    return 1 << releases.bit_length() >> 1
 
 
 def _spans(mask: int) -> list[tuple[int, int]]:

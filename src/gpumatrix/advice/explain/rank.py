@@ -13,7 +13,6 @@ from gpumatrix.advice.explain.fixes import advise
 from gpumatrix.advice.explain.scan import SignatureMatch
 from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.advice.explain.signatures import Breadth
-from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.verdict import Cause, Finding, Severity
 
 _MAX_FINDINGS = 8
@@ -57,7 +56,7 @@ def rank(
     matches: Sequence[SignatureMatch], verdict: Sequence[Finding], setup: LoggedEnvironment
 ) -> tuple[Finding, ...]:
     """At least one finding, the likeliest cause first. `verdict` is what `check` says of the log's setup."""
-    applicable = [match for match in matches if _applies(match, setup.gpu)]
+    applicable = [match for match in matches if _applies(match, setup)]
     # A signature for this GPU hides the others on its line. The scanner cannot do that, because the GPU
     # is known only at the end of the log.
     claimed = {match.position for match in applicable if match.rule.signature.depends_on_gpu}
@@ -112,19 +111,19 @@ def _agrees_with_log(finding: Finding, failures: Sequence[_Candidate], setup: Lo
     return about is None or about[1] in setup.packages
 
 
-def _applies(match: SignatureMatch, gpu: str | None) -> bool:
+def _applies(match: SignatureMatch, setup: LoggedEnvironment) -> bool:
     signature = match.rule.signature
     if signature.role == "harmless":
         return False
     if match.warned and signature.breadth is Breadth.ANY_ERROR:
         return False
     if signature.gpu_unknown:
-        return gpu is None
+        return setup.gpu is None
     if not signature.depends_on_gpu:
         return True
-    if gpu is None or gpu == CPU:
+    if setup.capability is None:
         return False
-    return (signature.gpu_from or 0) <= gpu_order(gpu) < (signature.gpu_below or math.inf)
+    return (signature.gpu_from or 0) <= setup.capability < (signature.gpu_below or math.inf)
 
 
 def _candidate(match: SignatureMatch, setup: LoggedEnvironment) -> _Candidate:

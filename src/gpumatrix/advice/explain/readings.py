@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable
 
-from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS, UNAVAILABLE, Trust, clues_in, site_packages_in
+from gpumatrix.advice.explain.clues import UNAVAILABLE, Trust, clues_in, site_packages_in
 from gpumatrix.advice.explain.gpu_clues import gpu_clues_in
 from gpumatrix.advice.explain.lines import LogLine
 from gpumatrix.advice.explain.prose import spelt_out
-from gpumatrix.advice.explain.setup import LoggedEnvironment
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS, LoggedEnvironment
 from gpumatrix.advice.explain.system_clues import SYSTEM, system_clues_in
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
@@ -24,11 +24,8 @@ class EnvironmentReader:
     def feed(self, lines: Iterable[LogLine]) -> None:
         for line in lines:
             text = spelt_out(line.text)
-            for key, value, trust in (
-                *clues_in(line.text, text),
-                *gpu_clues_in(text),
-                *system_clues_in(text),
-            ):
+            clues = [*clues_in(line.text, text), *gpu_clues_in(text), *system_clues_in(text)]
+            for key, value, trust in clues:
                 self._record(key, value, trust)
             if _COMPOSE_PREFIX.search(line.prefix):
                 self._record("container", "", Trust.MENTIONED)

@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 from gpumatrix.advice.explain.lines import LogLine
 from gpumatrix.advice.explain.phrases import Phrase, PhraseIndex, squash
-from gpumatrix.advice.explain.signatures import Breadth, CompiledSignature, load_lists, load_signatures
+from gpumatrix.advice.explain.signatures import (
+    Breadth,
+    CompiledSignature,
+    load_signatures,
+    parse_phrase,
+)
 from gpumatrix.formatting import without_credentials
 
 # In squashed characters.
@@ -67,11 +72,6 @@ class _Hit(NamedTuple):
 @cache
 def _index() -> PhraseIndex[CompiledSignature]:
     return PhraseIndex((phrase, rule) for rule in load_signatures() for phrase in rule.match)
-
-
-@cache
-def _listed(name: str) -> Phrase:
-    return Phrase(f"{{@{name}}}", load_lists())
 
 
 class Scanner:
@@ -174,8 +174,8 @@ class Scanner:
         next_line = starts[hit.last + 1], starts[min(hit.last + 2, len(starts) - 1)]
         warned = (
             _is_warning(line)
-            or _occurs(_listed("went_on"), text, *after)
-            or _occurs(_listed("plug_in_skipped"), text, *next_line)
+            or _occurs(parse_phrase("{@went_on}"), text, *after)
+            or _occurs(parse_phrase("{@plug_in_skipped}"), text, *next_line)
         )
         if warned and hit.rule.signature.breadth is Breadth.WORDING and not self._is_excerpt:
             return

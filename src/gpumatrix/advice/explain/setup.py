@@ -1,20 +1,20 @@
-"""What is known of the machine and the packages that failed, and which packages are worth knowing of."""
-
-from functools import cache
+"""What is known of the machine and the packages that failed."""
 
 from msgspec import Struct
-from packaging.utils import canonicalize_name
 
-from gpumatrix.advice.explain.python_names import tabled_packages
-from gpumatrix.files import read_data
-from gpumatrix.model.families import all_families
+from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.target import WINDOWS
 
-# These have no family file, but their versions are worth showing beside the causes.
-_OTHER_PACKAGES = (
-    *("jaxlib", "keras", "ml-dtypes", "protobuf", "setuptools", "pydantic", "tokenizers", "onnx", "tensorrt"),
-    *("torchtext", "dgl", "mmcv", "mmcv-full", "detectron2", "paddlepaddle-gpu", "numba"),
-)
+# gpumatrix builds for neither, but logs come from them.
+MACOS = "macos-aarch64"
+INTEL_MACOS = "macos-x86_64"
+
+# The first compute capability of each generation of GPUs.
+TURING = 75
+AMPERE = 80
+ADA = 89
+HOPPER = 90
+BLACKWELL = 100
 
 
 class LoggedEnvironment(Struct, frozen=True):
@@ -34,33 +34,16 @@ class LoggedEnvironment(Struct, frozen=True):
     system: dict[str, str] = {}  # `cuda` (the toolkit, as 11.6), `cudnn`, `gcc` (its major) and `glibc`
 
     @property
+    def capability(self) -> int | None:
+        """The GPU's compute capability, such as 86."""
+        return gpu_order(self.gpu) if self.gpu and self.gpu != CPU else None
+
+    @property
+    def on_macos(self) -> bool:
+        return (self.platform or "").startswith("macos")
+
+    @property
     def may_be_windows(self) -> bool:
         if self.platform:
             return self.platform == WINDOWS
         return not (self.site_packages or "").startswith("/")
-
-
-@cache
-def renamed_distributions() -> dict[str, str]:
-    return dict(read_data("signatures/distributions.toml")["renamed"])
-
-
-def distribution_of(module: str) -> str:
-    """The name to give pip for a top-level module."""
-    return renamed_distributions().get(module) or canonicalize_name(module)
-
-
-def owner_of_extension(module: str) -> str | None:
-    """A compiled module outside any package seldom has its distribution's name, so none is guessed."""
-    name = distribution_of(module)
-    return name if module in renamed_distributions() or name in package_names() else None
-
-
-@cache
-def package_names() -> list[str]:
-    names = [*_OTHER_PACKAGES, *map(distribution_of, tabled_packages())]
-    for family in all_families():
-        names += family.distributions
-        if family.cpu_distribution:
-            names.append(family.cpu_distribution)
-    return names

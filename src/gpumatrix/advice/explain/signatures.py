@@ -49,9 +49,8 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     gpu_below: int | None = None  # needs a GPU known to be older than this `sm_NN`
     gpu_from: int | None = None  # needs a GPU known to be this `sm_NN` or newer
     gpu_unknown: bool = False  # needs a log that names no GPU
-    needs_gpu: int | None = (
-        None  # from this `sm_NN` on a GPU is not too old, unless the message names another
-    )
+    # From this `sm_NN` on a GPU is not too old, unless the message names another.
+    needs_gpu: int | None = None
     outranks_symptoms: bool = False  # on a symptom's line, its phrases give the cause
     message: str
     fix: str = ""
@@ -66,13 +65,13 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 class CompiledSignature:
     """A signature with its phrases parsed."""
 
-    def __init__(self, name: str, signature: Signature, lists: dict[str, list[str]]) -> None:
+    def __init__(self, name: str, signature: Signature) -> None:
         self.name = name
         self.signature = signature
-        self.match = [Phrase(text, lists) for text in signature.match]
-        self.near = [Phrase(text, lists) for text in signature.near]
-        self.above = [Phrase(text, lists) for text in signature.above]
-        self.unless = [Phrase(text, lists) for text in signature.unless]
+        self.match = [parse_phrase(text) for text in signature.match]
+        self.near = [parse_phrase(text) for text in signature.near]
+        self.above = [parse_phrase(text) for text in signature.above]
+        self.unless = [parse_phrase(text) for text in signature.unless]
 
 
 @cache
@@ -81,12 +80,16 @@ def load_lists() -> dict[str, list[str]]:
 
 
 @cache
+def parse_phrase(text: str) -> Phrase:
+    return Phrase(text, load_lists())
+
+
+@cache
 def load_signatures() -> tuple[CompiledSignature, ...]:
-    lists = load_lists()
     files = sorted(path.name for path in (DATA / "signatures").glob("*.toml") if path.stem not in _TABLES)
     compiled = []
     for file in files:
         signatures = msgspec.convert(read_data(f"signatures/{file}"), dict[str, Signature])
         for name, signature in signatures.items():
-            compiled.append(CompiledSignature(name, signature, lists))
+            compiled.append(CompiledSignature(name, signature))
     return tuple(compiled)

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies.installs.pythons import UV_PROJECT
+from gpumatrix.advice.explain.setup import AMPERE
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import gpu_limits, on_windows, toolkit_dropped
 
@@ -28,7 +28,7 @@ _UNDONE_BY_UV = (
 )
 _COLAB = re.compile(r"\bcolab\b|[ \"]/content/", re.IGNORECASE)
 _OFFERS_BFLOAT16 = re.compile(r"(?<=fp16) or bfloat16|bfloat16 or (?=float32)")
-_FIRST_WITH_BFLOAT16 = 80
+_FIRST_WITH_BFLOAT16 = AMPERE
 
 
 def fit_wording(fix: str, failure: Failure) -> str:
@@ -47,7 +47,7 @@ def fit_wording(fix: str, failure: Failure) -> str:
         fix += " On Colab, keep /usr/lib64-nvidia on that path, since it holds the driver."
     if failure.setup.container and "export LD_LIBRARY_PATH" in fix and "container" not in fix:
         fix += " In a container, do this in its image, not on the host."
-    if "pip install" in fix and UV_PROJECT.search(failure.surroundings):
+    if "pip install" in fix and failure.in_uv_project:
         fix += _UNDONE_BY_UV
     if failure.framework:
         fix = fix.replace("TORCH_CUDA_ARCH_LIST", "its list of CUDA archs")
@@ -74,8 +74,7 @@ def _is_for_other_system(sentence: str, failure: Failure) -> bool:
     # A container runs Linux on any host, and may need a change on a Windows host.
     if failure.setup.container:
         return False
-    platform = failure.setup.platform
-    if platform and not platform.startswith("macos") and _FOR_MACOS.match(sentence):
+    if failure.setup.platform and not failure.setup.on_macos and _FOR_MACOS.match(sentence):
         return True
     if failure.on_windows:
         return bool(_FOR_LINUX.search(sentence)) and not _ALSO_FOR_WINDOWS.search(sentence)

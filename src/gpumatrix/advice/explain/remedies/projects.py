@@ -2,9 +2,9 @@
 
 from functools import cache
 
+from gpumatrix.advice.explain.distributions import distribution_of, package_names, renamed_distributions
 from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.setup import distribution_of, package_names, renamed_distributions
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.files import read_data
 from gpumatrix.model.families import TORCH
@@ -34,6 +34,12 @@ _NOT_UPGRADED_ALONE = (
 _OPENMMLAB = ("mmcv", "mmdet", "mmdet3d", "mmsegmentation", "mmpose")
 # These are modules too, but "CUDA 12 or higher" does not ask for a package called cuda.
 _NO_DISTRIBUTIONS = {"cuda", "cutlass", "typing", "collections", "pkgutil", "inspect", "distutils"}
+# These download a prebuilt wheel while they install, unless the variable is set.
+FORCE_BUILD = {
+    "flash-attn": "FLASH_ATTENTION_FORCE_BUILD",
+    "mamba-ssm": "MAMBA_FORCE_BUILD",
+    "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
+}
 
 
 @cache
@@ -72,7 +78,3 @@ def go_back(package: str, command: str, failure: Failure) -> str:
     if package == "transformers" and "transformers_modules" in failure.surroundings:
         step += " (if the model then fails elsewhere, take the `transformers_version` in its config.json)"
     return step
-
-
-def as_sentence(words: str) -> str:
-    return f"{words[0].upper()}{words[1:]}"

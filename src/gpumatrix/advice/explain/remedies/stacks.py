@@ -1,6 +1,5 @@
 """Commands that install torch and its companions. They come from `check`'s own search, so they pass it."""
 
-import dataclasses
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -12,6 +11,8 @@ from gpumatrix.advice.check import Question, Suggestion
 from gpumatrix.advice.check.resolve import resolve
 from gpumatrix.advice.check.suggestion import install_command, nearest_stack
 from gpumatrix.advice.explain.failure import Failure
+from gpumatrix.advice.explain.remedies.toolkits import drivers_cuda
+from gpumatrix.advice.explain.setup import AMPERE
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU
@@ -45,11 +46,9 @@ _LIKELY_GPUS = ("sm_120", "sm_86")
 # Where it names no driver, CUDA 12 is the safer choice, since later drivers run it too.
 _LIKELY_CUDA = "12.8"
 _ABOUT_THE_DRIVER = (Cause.DRIVER_TOO_OLD, Cause.GPU_NOT_VISIBLE)
-_DRIVERS_CUDA = re.compile(r"found version (\d\d?)0(\d)0\)")
 _RELEASES_TRIED = 3
 _NUMPY_1 = re.compile(r"numpy==1\.[\d.]+")
 _OLD_GPU = "sm_61"
-_JETSONS = (32, 53, 62, 72, 87)
 # Where the log gives no torch, its wording or its Python still shows roughly how old the code is.
 _WORDING_OF_RELEASES = {
     "2.11.0": re.compile(
@@ -81,16 +80,6 @@ class _Wish(NamedTuple):
     gpu_is_logged: bool  # neither guessed nor an example
 
 
-def drivers_cuda(failure: Failure) -> str | None:
-    """The newest CUDA that the driver knows, where torch's complaint gives it."""
-    found = _DRIVERS_CUDA.search(failure.surroundings)
-    return f"{found[1]}.{found[2]}" if found else None
-
-
-def on_jetson(failure: Failure) -> bool:
-    return failure.setup.jetson or failure.capability in _JETSONS
-
-
 def likely_release(failure: Failure) -> str:
     """The installed release, or else a guess at one that suits the application."""
     if installed := failure.setup.packages.get(TORCH):
@@ -109,13 +98,13 @@ def install_torch(failure: Failure, releases: str = "") -> str:
     setup = failure.setup
     if setup.amd:
         return f'`uv pip install --torch-backend auto "torch{releases}" torchvision torchaudio` (for ROCm)'
-    if on_jetson(failure):
+    if failure.on_jetson:
         return "the installation of torch that NVIDIA gives for your JetPack"
-    installed = public(setup.packages.get(TORCH, ""))
+    installed = public(failure.installed(TORCH))
     if (
         within(installed, f"<{_OLDEST_TABLED}")
         and within(installed, releases)
-        and (failure.capability or 0) < 80
+        and (failure.capability or 0) < AMPERE
     ):
         return f'the command for torch {installed} with CUDA on PyTorch\'s page "Previous PyTorch Versions"'
     if command := _oldest_in(failure, releases) or command_for(failure, releases):
@@ -140,8 +129,7 @@ def install_beside_torch(failure: Failure, package: str) -> str:
 
 def command_for_build(failure: Failure, torch: str, gpu: str) -> str | None:
     """The command for one build, such as 2.8.0+cu126, or for another if the driver needs that."""
-    setup = replace(failure.setup, packages={TORCH: torch})
-    return command_for(dataclasses.replace(failure, setup=setup), f"=={public(torch)}", gpu=gpu)
+    return command_for(failure.with_only_torch(torch), f"=={public(torch)}", gpu=gpu)
 
 
 def for_old_gpu(failure: Failure, gpu: str | None) -> str | None:
@@ -171,7 +159,7 @@ def reinstall_torch(failure: Failure) -> str:
 
 def _oldest_in(failure: Failure, releases: str) -> str | None:
     """Where torch is merely too old, the smallest step up breaks the least."""
-    if not re.fullmatch(r">=[\d.]+", releases) or within(failure.setup.packages.get(TORCH, ""), releases):
+    if not re.fullmatch(r">=[\d.]+", releases) or within(failure.installed(TORCH), releases):
         return None
     wheels = reversed(list(installable(load_catalog(), TORCH, failure.setup.python)))
     series = dict.fromkeys(
@@ -191,7 +179,7 @@ def command_for(failure: Failure, releases: str = "", beside: str = "", gpu: str
         return None
     gpu = gpu or (setup.gpu if setup.gpu != CPU else None)
     driver = setup.driver or paired_driver(drivers_cuda(failure) or "")
-    installed = setup.packages.get(TORCH, "")
+    installed = failure.installed(TORCH)
     assumed_cuda = _LIKELY_CUDA
     if releases == f"=={public(installed)}" and failure.cause not in _ABOUT_THE_DRIVER:
         # A torch that is to be kept is the best evidence of the driver.
@@ -333,5 +321,5 @@ def has_code(release: str, backend: str, target: Target) -> bool | None:
 def _suits(cuda: str, target: Target) -> bool:
     """Whether the driver is as new as this toolkit's major. `check` has the last word."""
     needed = paired_driver(f"{cuda.partition('.')[0]}.0")
-    has_driver = not (target.driver and needed) or int(target.driver[:3]) >= int(needed[:3])
+    has_driver = not (target.driver and needed) or numbers(target.driver)[0] >= numbers(needed)[0]
     return has_driver and not toolkit_dropped(cuda, target.gpu)

@@ -3,9 +3,15 @@
 import re
 
 from gpumatrix.advice.explain.failure import Failure
+from gpumatrix.advice.explain.setup import AMPERE
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.drivers import first_toolkit, runtime_floor, toolkit_dropped
 from gpumatrix.verdicts.versions import numbers
+
+NEWEST_MAJOR = 13
+# Most builds are for this major, so it is assumed where the log shows none.
+USUAL_CUDA = "12"
+MAJORS_WITH_WHEELS = ("11", "12", "13")
 
 _CUDA_OF_CONDA = re.compile(r"(?:pytorch-cuda|cudatoolkit)(?:==?| +)(\d\d?\.\d)")
 # These load CUDA's libraries for themselves. Most other compiled packages are extensions of torch.
@@ -26,7 +32,8 @@ _NO_EXTENSIONS = (
     "onnxruntime-gpu",
 )
 # Turing and older run the PTX of an earlier CUDA well enough, and later GPUs do not.
-_FIRST_TO_NEED_ITS_OWN_CUDA = 80
+_FIRST_TO_NEED_ITS_OWN_CUDA = AMPERE
+_DRIVERS_CUDA = re.compile(r"found version (\d\d?)0(\d)0\)")
 
 
 def gpu_rules_out(cuda: str, failure: Failure) -> str | None:
@@ -56,6 +63,12 @@ def machines_cuda(failure: Failure) -> str:
     return in_conda[1] if in_conda else failure.setup.system.get("cuda", "")
 
 
+def drivers_cuda(failure: Failure) -> str | None:
+    """The newest CUDA that the driver knows, where torch's complaint gives it."""
+    found = _DRIVERS_CUDA.search(failure.surroundings)
+    return f"{found[1]}.{found[2]}" if found else None
+
+
 def likely_major(failure: Failure) -> str:
     """The major of torch's CUDA or else the machine's, or ""."""
     return (failure.torch_cuda or machines_cuda(failure)).partition(".")[0]
@@ -67,6 +80,16 @@ def may_extend_torch(package: str | None, failure: Failure) -> bool:
 
 def library_path(failure: Failure) -> str:
     return "PATH" if failure.on_windows else "LD_LIBRARY_PATH"
+
+
+def site_folder(failure: Failure) -> str:
+    """Where the log does not give the folder, `fill_in` explains the word that stands for it."""
+    return failure.setup.site_packages or "SITE_PACKAGES"
+
+
+def export_first(folder: str) -> str:
+    """The command that puts a folder first on Linux's library path."""
+    return f'`export LD_LIBRARY_PATH="{folder}:$LD_LIBRARY_PATH"`'
 
 
 def search_for(file: str) -> str:

@@ -2,10 +2,10 @@
 
 import re
 
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.projects import PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for, install_torch, made_for
-from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU
@@ -42,7 +42,7 @@ def pair_with_torch(failure: Failure, package: str = "") -> str:
     if not package:
         named = _NAMED.search(failure.message)
         package = distribution_of(named[0].lower().replace(" ", "")) if named else "torchvision"
-    torch = public(failure.setup.packages.get(TORCH, ""))
+    torch = public(failure.installed(TORCH))
     if package in PYG_EXTENSIONS:
         return _from_pyg(torch, failure)
     if failure.torch_is_unreleased:
@@ -89,7 +89,7 @@ def _from_pyg(torch: str, failure: Failure) -> str:
             "PyG has no wheels for a nightly or a vendor's torch. Uninstall its extensions, and compile "
             "them with `pip install --no-cache-dir --no-build-isolation`, without -f."
         )
-    label = local_label(failure.setup.packages.get(TORCH, ""))
+    label = local_label(failure.installed(TORCH))
     label = label or (backend_of(failure.torch_cuda) if failure.torch_cuda else "cuXYZ")
     page = f"torch-{minor_release(torch) + '.0' if torch else 'VERSION'}+{label}.html"
     return (

@@ -5,8 +5,9 @@ import re
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.conflicts.companions import pair_with_torch
 from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
-from gpumatrix.advice.explain.remedies.projects import PYG_EXTENSIONS
+from gpumatrix.advice.explain.remedies.projects import FORCE_BUILD, PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for
+from gpumatrix.advice.explain.text import dotted
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH, family_of
 from gpumatrix.model.target import LINUX
@@ -32,12 +33,6 @@ _OLD_ABI = re.compile(r"undefined symbol: _Z\w*(?:RK|[EP_])Ss(?![a-z]{4})")
 # torch 2.2 replaced these types of its own with the standard library's.
 _BEFORE_TORCH_2_2 = re.compile(r"undefined symbol: _Z\w*(?:3c10|NS\d?_)(?:7variant|8optional)")
 _BUILT_IN_PLACE = re.compile(r"(?:^|[ :])/(?![^ :]*-packages/)[^ :]+\.so: undefined")
-# These download a prebuilt wheel while they install, unless the variable is set.
-FORCE_BUILD = {
-    "flash-attn": "FLASH_ATTENTION_FORCE_BUILD",
-    "mamba-ssm": "MAMBA_FORCE_BUILD",
-    "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
-}
 # The index has only their source, so pip compiles them. Of others it has a wheel, or an unrelated package.
 _SOURCE_ON_THE_INDEX = (*FORCE_BUILD, "deepspeed", "horovod")
 _OPTIONAL_ON_WINDOWS = ("flash-attn", "sageattention")
@@ -86,7 +81,7 @@ def built_for_other_torch(failure: Failure) -> Advice | None:
             "conda find none, and install it again from the index that it came from: {same_torch}." + runtime,
             "torch's own libraries did not load, most often because two installations are mixed.",
         )
-    torch = public(failure.setup.packages.get(TORCH, ""))
+    torch = public(failure.installed(TORCH))
     message = f"{package} was built against another torch than {torch or 'the one installed'}."
     fix = _matching_build(package, torch, failure)
     if _DLL_ABSENT.search(failure.line):
@@ -102,7 +97,7 @@ def _of_unknown_package(failure: Failure) -> Advice | None:
     module = _MODULE.search(failure.line)
     if module is None:
         return None
-    name = ".".join(filter(None, module.groups()))
+    name = dotted(module)
     # Scripts that run in a checkout import from it, so a copy in site-packages would not reach them.
     source = "-e ." if _BUILT_IN_PLACE.search(failure.line) else "."
     advice = Advice(
@@ -162,7 +157,7 @@ def _flash_attn_for(torch: str, failure: Failure) -> str:
             f"See `pip show torch flash-attn`. Unless you have it already, run `{install} "
             f"flash-attn==VERSION`, with {choices}. {compile_it}"
         )
-    installed = public(failure.setup.packages.get("flash-attn", ""))
+    installed = public(failure.installed("flash-attn"))
     for releases, flash_attn in _FLASH_ATTN_FOR.items():
         if within(torch, releases) and installed != flash_attn:
             return f"Run `pip uninstall -y flash-attn` and `{install} flash-attn=={flash_attn}`. {compile_it}"
@@ -181,7 +176,7 @@ def _compile(package: str, failure: Failure) -> str:
             f"To compile it for your torch, uninstall it, and in a clone of {package} delete any build/ "
             "folder and run `pip install --no-build-isolation .`, with any options that its README gives."
         )
-    version = public(failure.setup.packages.get(package, ""))
+    version = public(failure.installed(package))
     # Without a version pip would take the newest release, which the application may not fit.
     pin = f"{package}=={version or 'VERSION'}"
     which = "" if version else ", with the version that `pip list` gives"
@@ -193,7 +188,7 @@ def _compile(package: str, failure: Failure) -> str:
 
 
 def _as_a_pair(package: str, torch: str, failure: Failure) -> str:
-    version = failure.setup.packages.get(package, "")
+    version = failure.installed(package)
     wheel = release_of(load_catalog(), package, version) if version else None
     needed = required_torch(wheel) if wheel else None
     keep_torch = command_for(failure, f"=={torch}", beside=package) if torch else None
@@ -234,7 +229,7 @@ def _with_abi(advice: Advice, package: str, failure: Failure) -> Advice:
     if package in COMPANIONS or not (is_new or _OLD_ABI.search(failure.line)):
         return advice
     setup = failure.setup
-    torch = setup.packages.get(TORCH, "")
+    torch = failure.installed(TORCH)
     if torch and has_cxx11_abi(torch, local_label(torch), setup.platform or LINUX) == is_new:
         return advice
     fix, message = advice.fix, advice.message

@@ -24,7 +24,7 @@ _IN_JAXLIB = re.compile(r"(?:module|from|named) 'jaxlib[.']")
 
 def install_jax(failure: Failure, releases: str = "") -> str:
     """Words that complete "run ...". Without `releases`, the installed jax is kept, since code pins it."""
-    installed = public(failure.setup.packages.get("jax", ""))
+    installed = public(failure.installed("jax"))
     if not releases and not installed:
         if _BUILT_FOR_CUDA_11.search(failure.message):
             return f"{_from_wheel_page('==VERSION', failure)}, with the version that `pip show jax` gives"
@@ -91,7 +91,7 @@ def jax_parts_differ(failure: Failure) -> Advice | None:
             f"Bring the plugin and its pjrt package to jax's release: run {install_jax(failure)}.",
             "JAX's CUDA plugin is from another release than jaxlib.",
         )
-    jax, jaxlib = (public(failure.setup.packages.get(name, "")) for name in ("jax", "jaxlib"))
+    jax, jaxlib = (public(failure.installed(name)) for name in ("jax", "jaxlib"))
     if jax and jax == jaxlib:
         return Advice(
             "Upgrade the code that uses this name, or install jax and jaxlib as they were when it came out.",

@@ -4,8 +4,16 @@ import re
 from difflib import get_close_matches
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.python_names import NameTable, load_table, tabled_packages
-from gpumatrix.advice.explain.remedies.conflicts.releases import Lookup, asker_of, move_to_release, oldest
+from gpumatrix.advice.explain.python_names import (
+    NameTable,
+    latest,
+    load_table,
+    oldest,
+    table_for_module,
+    tabled_packages,
+)
+from gpumatrix.advice.explain.remedies.conflicts.releases import Lookup, asker_of, move_to_release
+from gpumatrix.advice.explain.text import first_match
 from gpumatrix.model.families import TORCH
 
 _IMPORT = re.compile(r"cannot import name '(?P<name>\w+)'(?: from '(?P<module>[\w.]+)')?")
@@ -46,6 +54,7 @@ _OWN_CLASS = re.compile(r"(?!NoneType|Namespace|\w*DataParallel)[A-Z]")
 _IN_A_BATCH = ("input_ids", "attention_mask", "token_type_ids", "labels", "pixel_values")
 _NEVER_PICKLED = re.compile(r"Tokenizer|Cache|Trainer|Accelerator")
 _MAX_HOMES = 40
+_CALLED_CLASS = re.compile(r"\b([A-Z]\w+)\(")
 
 
 def missing_name(failure: Failure) -> Advice | None:
@@ -56,39 +65,32 @@ def missing_name(failure: Failure) -> Advice | None:
     return None
 
 
-def _table_of(module: str) -> NameTable | None:
-    return load_table(module.partition(".")[0])
-
-
 def _in_module(failure: Failure) -> Lookup | None:
-    match = next(filter(None, (regex.search(failure.line) for regex in (_IMPORT, *_IN_MODULE))), None)
+    match = first_match((_IMPORT, *_IN_MODULE), failure.line)
     if match is None:
         return None
     statement = _FROM_IMPORT.search(failure.source_line)
     module = match["module"] or (statement[1] if statement else "")
     module, name = "numpy" if module == "np" else module, match["name"]
-    table = _table_of(module)
+    table = table_for_module(module)
     if table is None:
         return None
-    return Lookup(
-        table, f"{module}.{name}", table.name(module, name), in_later_releases=_new_home(table, module, name)
-    )
+    return _look_up_name(table, module, name)
+
+
+def _look_up_name(table: NameTable, module: str, name: str) -> Lookup:
+    new_home = _new_home(table, module, name)
+    return Lookup(table, f"{module}.{name}", table.name(module, name), in_later_releases=new_home)
 
 
 def _module(failure: Failure) -> Lookup | None:
     match = _NO_MODULE.search(failure.line)
-    table = _table_of(match[1]) if match else None
+    table = table_for_module(match[1]) if match else None
     if not (match and table):
         return None
     statement = _FROM_IMPORT.search(failure.source_line)
     if statement and statement[1].startswith(match[1]) and table.name(statement[1], statement[2]):
-        module, name = statement.groups()
-        return Lookup(
-            table,
-            f"{module}.{name}",
-            table.name(module, name),
-            in_later_releases=_new_home(table, module, name),
-        )
+        return _look_up_name(table, statement[1], statement[2])
     return Lookup(table, match[1], table.module(match[1]))
 
 
@@ -104,7 +106,7 @@ def _new_home(table: NameTable, module: str, name: str) -> str:
         shared = len(set(other.split(".")) & set(module.split(".")))
         return "._" in other, -shared, other.count(".")
 
-    homes = table.modules_with(name, 1 << releases.bit_length())
+    homes = table.modules_with(name, latest(releases) << 1)
     # Among many, most have only imported it.
     if not (0 < len(homes) < _MAX_HOMES and len(name) > 4):
         return ""
@@ -123,6 +125,12 @@ def tables_for(failure: Failure, name: str) -> list[NameTable]:
     if DISTINCTIVE_NAME.match(name):
         packages += ["transformers", *tabled_packages()]
     return [table for table in map(load_table, dict.fromkeys(packages)) if table]
+
+
+def called_class(failure: Failure) -> str:
+    """Before Python 3.10 a TypeError does not name the class, so it is read from the source line."""
+    called = _CALLED_CLASS.search(failure.source_line)
+    return called[1] if called else ""
 
 
 def _presumed_bases(class_: str) -> tuple[str, ...]:
@@ -163,7 +171,7 @@ def _inherited_member(class_: str, name: str, failure: Failure) -> Lookup | None
         if not (table and releases and table.class_(base) & ~releases):
             continue
         # A release that reads a member which it added itself fails on classes that were written before.
-        last = 1 << table.class_(base).bit_length() >> 1
+        last = latest(table.class_(base))
         # A trainer inherits every member, whereas models and tokenizers replace the code that sets them.
         inherits_all = base == "Trainer"
         reads_it_itself = bool(releases & last) and (
@@ -180,9 +188,8 @@ def _parameter(failure: Failure) -> Lookup | None:
     if match is None:
         return None
     function, name = ".".join(match[1].split(".")[-2:]), match[2]
-    if function == "__init__":  # Before Python 3.10 the message does not name the class.
-        called = re.search(r"\b([A-Z]\w+)\(", failure.source_line)
-        function = f"{called[1]}.__init__" if called else function
+    if function == "__init__" and (called := called_class(failure)):
+        function = f"{called}.__init__"
     if unexpected and (found := _of_a_trainer(function, name, failure)):
         return found
     class_, _, method = function.rpartition(".")
@@ -233,7 +240,7 @@ def _outgrown_override(failure: Failure) -> Lookup | None:
     table = load_table("transformers")
     if not (match and table) or match[2] == "__init__" or (failure.frames and not asker_of(failure)):
         return None
-    installed = table.bit_of(failure.setup.packages.get(table.distribution, "")) or table.newest
+    installed = table.bit_of(failure.installed(table.distribution)) or table.newest
     for base in _presumed_bases(match[1]):
         added = table.added_parameters(f"{base}.{match[2]}")
         present = [name for name, releases in added.items() if releases & installed]

@@ -3,8 +3,9 @@
 import re
 import sys
 
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.python_names import load_table
+from gpumatrix.advice.explain.python_names import load_table, table_for_module
 from gpumatrix.advice.explain.remedies.conflicts.names import DISTINCTIVE_NAME
 from gpumatrix.advice.explain.remedies.projects import (
     BUILT_FOR_TORCH,
@@ -13,8 +14,8 @@ from gpumatrix.advice.explain.remedies.projects import (
     upgrade,
 )
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
+from gpumatrix.advice.explain.text import as_clause
 from gpumatrix.advice.explain.tracebacks import is_importing
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
@@ -123,7 +124,7 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
         fix = (
             f"If {class_} is the application's class, give it the member "
             f"or the parameters that the caller expects, or pass another object. If it is a library's, "
-            f"{fix[0].lower()}{fix[1:]}"
+            f"{as_clause(fix)}"
         )
     return Advice(fix)
 
@@ -132,7 +133,7 @@ def _is_in_no_release(failure: Failure) -> bool:
     """Whether the table of a package lacks the missing module, or the name that was imported from it."""
     if imported := _IMPORTED.search(failure.line):
         name, module = imported.groups()
-        table = load_table(module.partition(".")[0])
+        table = table_for_module(module)
         return bool(table and not table.name(module, name))
     submodule = _NO_SUBMODULE.search(failure.line)
     table = load_table(submodule[2]) if submodule else None
@@ -140,8 +141,7 @@ def _is_in_no_release(failure: Failure) -> bool:
 
 
 def _before_transformers_5(failure: Failure) -> str:
-    setup = failure.setup
-    if within(setup.packages.get("transformers", ""), "<5") or within(setup.python or "", "<3.10"):
+    if within(failure.installed("transformers"), "<5") or within(failure.setup.python or "", "<3.10"):
         return ""
     return ' With transformers 5, code from before 2026 mostly needs `pip install "transformers<5"`.'
 

@@ -3,12 +3,13 @@
 import re
 from typing import NamedTuple
 
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.python_names import NameTable, tabled_packages
+from gpumatrix.advice.explain.python_names import NameTable, oldest, tabled_packages
 from gpumatrix.advice.explain.remedies.conflicts.requirements import install
-from gpumatrix.advice.explain.remedies.projects import as_sentence, go_back, upgrade
+from gpumatrix.advice.explain.remedies.projects import go_back, upgrade
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.setup import distribution_of
+from gpumatrix.advice.explain.text import as_sentence
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.versions import minor_release, numbers, within
@@ -30,18 +31,13 @@ class Lookup(NamedTuple):
     may_be_pickled: bool = False  # it is a member of an object that people save whole
 
 
-def oldest(releases: int) -> int:
-    """The mask of the oldest among them."""
-    return releases & -releases
-
-
 def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
     table, package = found.table, found.table.distribution
     good = found.releases
     if found.must_lack:
         good = oldest(found.releases) - 1
     asker = asker_of(failure)
-    version = failure.setup.packages.get(package, "")
+    version = failure.installed(package)
     installed = table.bit_of(version)
     predates_table = bool(version) and numbers(version) < numbers(table.releases[0])
     if not good:

@@ -4,19 +4,14 @@ import re
 from itertools import permutations
 from typing import NamedTuple
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.conflicts.jax import install_jax
 from gpumatrix.advice.explain.remedies.conflicts.triton import FIRST_ON_WINDOWS
-from gpumatrix.advice.explain.remedies.projects import (
-    FROM_THEIR_REPOSITORY,
-    as_sentence,
-    is_on_the_index,
-    upgrade,
-)
+from gpumatrix.advice.explain.remedies.projects import FROM_THEIR_REPOSITORY, is_on_the_index, upgrade
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, install_torch, made_for
-from gpumatrix.advice.explain.setup import distribution_of
+from gpumatrix.advice.explain.specifiers import CLAUSE, is_specifier
+from gpumatrix.advice.explain.text import as_sentence
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.requirements import required_torch
@@ -28,7 +23,6 @@ from gpumatrix.verdicts.versions import (
 )
 
 _VERSION = r"v?(\d+(?:\.\d+){0,3})"
-CLAUSE = r"(?:[<>]=?|[=!~]=) ?\d[\d.]*(?:\*|(?:post|rc|dev)\d+)?"
 _NAME = r"[`'\"]?([A-Za-z][\w-]{1,40})[`'\"]?"
 _SPECIFIED = re.compile(
     rf"{_NAME}(?:\[\w+\])?(?: version| to be| must be)*:? ?\(?({CLAUSE}(?:(?:, ?| and ){CLAUSE})*)"
@@ -115,7 +109,7 @@ def demanded_version(failure: Failure) -> Advice | None:
     asker = distribution_of(named[1].lower()) if named else ""
     if not (named and (named[2] or is_on_the_index(asker))):
         asker = failure.package or ""
-    torch = public(failure.setup.packages.get(TORCH, ""))
+    torch = public(failure.installed(TORCH))
     if package == TORCH and asker and torch and (release := made_for(asker, torch)):
         fix += f" Or keep torch {torch}, and install {asker}=={release} from the index that torch came from."
     elif asker in (TORCH, *COMPANIONS) or (asker and releases.startswith("==")):
@@ -190,11 +184,3 @@ def _demand(failure: Failure) -> tuple[str, str] | None:
         if (is_package or _NAMES_ANY_PACKAGE.search(failure.line)) and is_specifier(releases):
             return package, releases
     return None
-
-
-def is_specifier(releases: str) -> bool:
-    try:
-        SpecifierSet(releases)
-    except InvalidSpecifier:
-        return False
-    return True

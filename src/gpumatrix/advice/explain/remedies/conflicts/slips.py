@@ -4,11 +4,11 @@ import re
 from difflib import get_close_matches
 from posixpath import dirname
 
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.python_names import NameTable, load_table
-from gpumatrix.advice.explain.remedies.conflicts.names import tables_for
+from gpumatrix.advice.explain.python_names import NameTable, load_table, table_for_module
+from gpumatrix.advice.explain.remedies.conflicts.names import called_class, tables_for
 from gpumatrix.advice.explain.remedies.projects import is_on_the_index
-from gpumatrix.advice.explain.setup import distribution_of
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.advice.explain.tracebacks import is_importing
 from gpumatrix.model.families import TORCH
@@ -22,7 +22,6 @@ _SUBMODULE = re.compile(rf"No module named '([\w.]+)\.{_NAME}(?!; )")
 _MEMBER = re.compile(rf"'([A-Z]\w+)' object has no attribute '{_NAME}")
 _KEYWORD = re.compile(rf"(?:(\w+)\.)?__init__\(\) got an unexpected keyword argument '{_NAME}")
 _CALLBACK = re.compile(r"TypeError: (?:(\w+)\.__init__|(\w+))\(\) (?:takes|missing)")
-_CALLED_CLASS = re.compile(r"\b([A-Z]\w+)\(")
 _UNUSED_SETTING = re.compile(r"are not used by the model: \['(\w+)'")
 _IMPORTED_FROM = re.compile(
     r"cannot import name '\w+' from (?:partially initialized module )?'(\w+)' "
@@ -55,7 +54,7 @@ def wrong_module(failure: Failure) -> Advice | None:
     if imported is None or failure.package:
         return None
     name, module = imported.groups()
-    table = load_table(module.partition(".")[0])
+    table = table_for_module(module)
     if table is None or table.name(module, name):
         return None
     homes = table.modules_with(name, table.newest)
@@ -78,7 +77,7 @@ def _in_module(failure: Failure) -> Advice | None:
         name, module = named.groups()
     else:
         return None
-    table = load_table(module.partition(".")[0])
+    table = table_for_module(module)
     if table is None or table.name(module, name):
         return None
     # A model may be newer than the table, and named much like an older one.
@@ -98,9 +97,7 @@ def _in_class(failure: Failure) -> Advice | None:
     named = keyword or _MEMBER.search(failure.line)
     if named is None or _OTHER_FRAMEWORK.search(failure.surroundings):
         return None
-    # Before Python 3.10 the message does not name the class.
-    called = _CALLED_CLASS.search(failure.source_line)
-    class_, name = named[1] or (called[1] if called else ""), named[2]
+    class_, name = named[1] or called_class(failure), named[2]
     tables = tables_for(failure, class_)
     if class_ in load_lists()["library_classes"]:
         tables += filter(None, [load_table(TORCH)])

@@ -33,8 +33,8 @@ def install_triton(failure: Failure) -> str:
             "`pip uninstall -y triton`, and install torch again from where it came: a nightly or a vendor's "
             "build brings a triton of its own. If you compiled torch, run `make triton` in its checkout"
         )
-    series = _series_for(failure.setup.packages.get(TORCH, ""))
-    if within(failure.setup.packages.get(TORCH, ""), "<2"):
+    series = _series_for(failure.installed(TORCH))
+    if within(failure.installed(TORCH), "<2"):
         series = "2.0"
         notes.append("torch 1.x pins no triton, and this is the nearest")
     if series and failure.on_windows and numbers(series) < numbers(FIRST_ON_WINDOWS):

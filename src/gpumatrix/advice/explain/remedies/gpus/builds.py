@@ -19,8 +19,8 @@ from gpumatrix.advice.explain.remedies.stacks import (
     for_old_gpu,
     has_code,
     likely_release,
-    on_jetson,
 )
+from gpumatrix.advice.explain.setup import BLACKWELL, HOPPER, TURING
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.stack import CPU, gpu_order
@@ -49,9 +49,9 @@ _LIBRARY_FAILED = re.compile(r"CU(?:BLAS|DNN)_STATUS_(?:EXECUTION_FAILED|INTERNA
 _DROPS_OLD_GPUS = (12, 8)
 # A torch that lacks a GPU before Blackwell is most often no later than this one.
 _LAST_FOR_CUDA_10 = "1.12.1"
-_TURING, _HOPPER, _BLACKWELL = 75, 90, 100
 _RECENT_GPUS = {"sm_89": "an RTX 30, RTX 40 or H100", "sm_120": "an RTX 50"}
 _NEEDS_TORCH = re.compile(r"torch==|Keep torch|[Ii]nstall (?:a )?torch")
+_OLDEST_IN_WHEELS = 37  # the K80
 
 
 def no_code_for_gpu(failure: Failure) -> Advice | None:
@@ -119,8 +119,8 @@ def _no_code(gpu: str | None, failure: Failure) -> Advice:
             f"{f'torch {torch}' if torch else 'Any torch of that time'} covers {gpu}, so the kernel that "
             "lacks code for it is probably an extension's.",
         )
-    is_newest = gpu and not torch and gpu_order(gpu) >= _BLACKWELL
-    if is_newest or on_jetson(failure) or toolkit_dropped("12.0", gpu or ""):
+    is_newest = gpu and not torch and gpu_order(gpu) >= BLACKWELL
+    if is_newest or failure.on_jetson or toolkit_dropped("12.0", gpu or ""):
         return Advice(f"{_other_torch(gpu, failure)} If {TRY_TORCH} works, it is an extension's: {REBUILD}.")
     return Advice(
         f"The log does not say whose kernel it is. If {TRY_TORCH} works, it is an extension's: {REBUILD}. "
@@ -133,7 +133,7 @@ def failed_though_covered(failure: Failure) -> Advice | None:
     gpu = failure.setup.gpu or ""
     if not (_LIBRARY_FAILED.search(failure.line) and first_toolkit(gpu) and _torch_covers(gpu, failure)):
         return None
-    if TORCH not in failure.setup.packages or not toolkit_knows(failure.torch_cuda or "0", gpu):
+    if TORCH not in failure.setup.packages or not torchs_cuda_knows(gpu, failure):
         return None
     return Advice(
         f"torch {failure.setup.packages[TORCH]} covers {gpu}, so keep it. Lower the batch size, and run once "
@@ -144,9 +144,9 @@ def failed_though_covered(failure: Failure) -> Advice | None:
 
 def _other_torch(gpu: str | None, failure: Failure) -> str:
     """Another build of the installed release breaks less than another release does."""
-    if on_jetson(failure):
+    if failure.on_jetson:
         return "Install the torch that NVIDIA builds for your JetPack (`cat /etc/nv_tegra_release`)."
-    if _BEFORE_KEPLER_2.search(failure.surroundings) or (gpu and gpu_order(gpu) < 37):
+    if _BEFORE_KEPLER_2.search(failure.surroundings) or (gpu and gpu_order(gpu) < _OLDEST_IN_WHEELS):
         return (
             f"No current wheel of torch covers {gpu or 'a GPU this old'}. Use a newer GPU or the CPU, or "
             "compile torch with TORCH_CUDA_ARCH_LIST set to {arch}: 3.5 needs CUDA 11 or older, and 3.0 "
@@ -201,7 +201,7 @@ def _for_unknown_gpu(failure: Failure) -> str:
 def _first_build(gpu: str, failure: Failure, compiles: bool = False) -> str | None:
     """A torch that fails on a recent GPU is older than it, so the first build to cover it is nearest."""
     near = likely_release(failure)
-    if TORCH not in failure.setup.packages and gpu_order(gpu) < _BLACKWELL:
+    if TORCH not in failure.setup.packages and gpu_order(gpu) < BLACKWELL:
         near = min(near, _LAST_FOR_CUDA_10, key=numbers)
     catalog = load_catalog()
     for python in (failure.setup.python, None):
@@ -222,7 +222,7 @@ def _unknown_to_nvrtc(gpu: str | None, failure: Failure) -> Advice | None:
     if gpu is None:
         steps = []
         for example, words in _RECENT_GPUS.items():
-            if toolkit_knows(failure.torch_cuda or "0", example):
+            if torchs_cuda_knows(example, failure):
                 continue
             # Nobody runs a GPU with a Python for which no torch covers it.
             if (command := _first_build(example, failure, compiles=True)) and "in place of" not in command:
@@ -266,7 +266,7 @@ def _unknown_to_other_nvrtc(gpu: str | None, failure: Failure) -> Advice:
 def _unknown_to_torch(gpu: str, failure: Failure) -> Advice:
     """The arch comes from the GPU or from TORCH_CUDA_ARCH_LIST, so the log does not establish the GPU."""
     command = _first_build(gpu, failure, compiles=True)
-    if command is None or toolkit_knows(failure.torch_cuda or "0", gpu):
+    if command is None or torchs_cuda_knows(gpu, failure):
         return Advice(
             "Set TORCH_CUDA_ARCH_LIST to {arch} alone, also where setup.py sets it. If that is the "
             "arch that it refuses, upgrade the torch that the build uses.",
@@ -286,17 +286,17 @@ def _torch_covers(gpu: str, failure: Failure) -> bool | None:
     if torch is None:
         # Every build runs on Turing. Only those for CUDA 10 lack Ampere, and no Python after 3.10 has one.
         is_late = within(failure.setup.python or "", ">=3.11") or "TORCH_USE_CUDA_DSA" in failure.surroundings
-        newest = _HOPPER if is_late and not on_jetson(failure) else _TURING + 1
-        return _TURING <= gpu_order(gpu) < newest or None
-    if within(torch, "<1.7") and gpu_order(gpu) > _TURING and not failure.torch_is_unreleased:
+        newest = HOPPER if is_late and not failure.on_jetson else TURING + 1
+        return TURING <= gpu_order(gpu) < newest or None
+    if within(torch, "<1.7") and gpu_order(gpu) > TURING and not failure.torch_is_unreleased:
         return False
     line = line_of(torch)
-    if on_jetson(failure):
+    if failure.on_jetson:
         return None
-    if within(torch, ">=1.3,<1.7") and gpu_order(gpu) == _TURING and not local_label(torch):
+    if within(torch, ">=1.3,<1.7") and gpu_order(gpu) == TURING and not local_label(torch):
         return True  # PyPI's builds of these are for CUDA 10.
     if line is None or failure.torch_is_unreleased:
-        return (gpu_order(gpu) >= _TURING and toolkit_knows(failure.torch_cuda or "0", gpu)) or None
+        return (gpu_order(gpu) >= TURING and torchs_cuda_knows(gpu, failure)) or None
     builds = [local_label(torch)] if local_label(torch) else line.builds
     answers = {has_code(public(torch), build, _target(gpu, failure)) for build in builds}
     return answers.pop() if len(answers) == 1 else None
@@ -309,3 +309,8 @@ def _target(gpu: str, failure: Failure) -> Target:
 def _is_dropping(gpu: str | None, failure: Failure) -> bool:
     """Some of these builds still list an old GPU, although their libraries have begun to leave it out."""
     return toolkit_dropped("13.0", gpu or "") and numbers(failure.torch_cuda or "") >= _DROPS_OLD_GPUS
+
+
+def torchs_cuda_knows(gpu: str, failure: Failure) -> bool:
+    """False also where the log does not give torch's CUDA."""
+    return bool(toolkit_knows(failure.torch_cuda or "0", gpu))

@@ -3,7 +3,8 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.stacks import command_for, drivers_cuda
+from gpumatrix.advice.explain.remedies.stacks import command_for
+from gpumatrix.advice.explain.remedies.toolkits import NEWEST_MAJOR, USUAL_CUDA, drivers_cuda
 from gpumatrix.files import read_data
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
@@ -18,8 +19,6 @@ _INSUFFICIENT = re.compile(
 )
 _PTX_REFUSED = re.compile(r"unsupported toolchain|UNSUPPORTED_PTX|UnsupportedPtx|Unsupported \.version")
 _PTX_VERSIONS = re.compile(r"Unsupported \.version (\d\.\d); current version is '(\d\.\d)")
-_NEWEST_CUDA = 13
-_OLDEST_USUAL_CUDA = 12
 # From this major on, a driver runs the compiled code of every toolkit of its own major.
 _FIRST_WITH_MINOR_COMPATIBILITY = 11
 _LATER_TOOLKITS_NAMED = 4
@@ -107,7 +106,7 @@ def insufficient_driver(failure: Failure) -> Advice | None:
     if toolkit and not needed and not _is_run_by(toolkit, runs):
         # A package may bring its own CUDA, so the machine's toolkit can accuse the driver but not clear it.
         needed = toolkit
-    if _is_run_by(needed or str(_NEWEST_CUDA), runs):
+    if _is_run_by(needed or str(NEWEST_MAJOR), runs):
         built = f" for CUDA {needed}" if needed else ""
         message = f"Driver {driver} is new enough{built}, so the program probably does not reach it."
         fix = f"{_REACH_THE_DRIVER} If nvidia-smi works where the program runs, try a later driver."
@@ -137,9 +136,8 @@ def _is_run_by(cuda: str, runs: str) -> bool:
 
 def _cuda_of_build(failure: Failure) -> str | None:
     if failure.framework == "ctranslate2":
-        return "11" if within(failure.setup.packages.get("ctranslate2", ""), "<4") else "12"
-    # Another framework brings its own CUDA, whatever torch has.
-    return None if failure.framework else failure.torch_cuda
+        return "11" if within(failure.installed("ctranslate2"), "<4") else "12"
+    return failure.cuda_in_use
 
 
 def _build_for(runs: str, failure: Failure) -> str:
@@ -171,7 +169,7 @@ def _for_unknown_build(driver: str, runs: str, other_build: str, failure: Failur
     fix = dropped or f"Either {either}."
     if failure.on_windows and not failure.setup.container:
         return Advice(fix, too_old, Cause.DRIVER_TOO_OLD)
-    if failure.setup.container or numbers(runs)[0] >= _OLDEST_USUAL_CUDA:
+    if failure.setup.container or numbers(runs)[0] >= int(USUAL_CUDA):
         return Advice(
             f"{_REACH_THE_DRIVER} " + (dropped or f"If the build is for a later CUDA, {either}."),
             f"Driver {driver} runs {limit}. Either the program does not reach it, or this is a later build.",
@@ -242,15 +240,15 @@ def torch_needs_newer_driver(failure: Failure) -> Advice | None:
     message = f"The NVIDIA driver supports CUDA up to {cuda}, and this torch is built for a later one."
     if built_for and not _is_run_by(built_for, runs):
         update = _update_for(built_for)
-    elif runs == str(_NEWEST_CUDA - 1) and not built_for:
-        built_for = str(_NEWEST_CUDA)
+    elif runs == str(NEWEST_MAJOR - 1) and not built_for:
+        built_for = str(NEWEST_MAJOR)
         update = _update_for(built_for)
     else:
         update = "update the driver to the newest for the GPU"
     other_build = f"install your torch release's build for CUDA {runs}"
     # The search knows no driver from before the catalog's builds, and would assume a current one.
     command = command_for(failure) if paired_driver(cuda) else None
-    installed = public(failure.setup.packages.get(TORCH, ""))
+    installed = public(failure.installed(TORCH))
     if "vllm" in failure.packages:
         # Its kernels are compiled for one build of torch, so torch cannot move alone.
         other_build = f"install a vLLM that is built for CUDA {runs}, with the torch that it pins"

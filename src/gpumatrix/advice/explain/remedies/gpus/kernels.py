@@ -2,9 +2,10 @@
 
 import re
 
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.conflicts.extensions import FORCE_BUILD
-from gpumatrix.advice.explain.setup import distribution_of
+from gpumatrix.advice.explain.remedies.projects import FORCE_BUILD
+from gpumatrix.advice.explain.setup import HOPPER, TURING
 from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.drivers import first_toolkit, toolkit_dropped, toolkit_knows
@@ -32,7 +33,6 @@ _MARKS = {
     "deepspeed": re.compile(r"deepspeed[/\\]+ops[/\\]"),
     "torchvision": re.compile(r"torch\.ops\.torchvision\."),
 }
-_TURING, _HOPPER = 75, 90
 # These are nearly always installed as wheels, and are slow to compile.
 _PREBUILT = ("bitsandbytes", "sgl-kernel", "nunchaku", "spconv")
 # These ignore TORCH_CUDA_ARCH_LIST, and take the capability without its dot.
@@ -114,11 +114,11 @@ def for_program(gpu: str | None, failure: Failure) -> str:
 
 def for_extension(extension: str, gpu: str | None, torch_covers: bool | None, failure: Failure) -> Advice:
     capability = failure.capability
-    newer = "newer " if capability and capability >= _HOPPER else ""
+    newer = "newer " if capability and capability >= HOPPER else ""
     release = f"install a {newer}release that lists the GPU and suits your torch"
     if extension in _CURES:
         fix = _CURES[extension].replace("{release}", release)
-    elif extension == "flash-attn" and capability and capability <= _TURING:
+    elif extension == "flash-attn" and capability and capability <= TURING:
         fix = 'FlashAttention 2 needs Ampere: uninstall it, or pass attn_implementation="sdpa".'
     elif extension in _PREBUILT:
         fix = f"For {extension}, {release}, or build it from source for {{arch}}."

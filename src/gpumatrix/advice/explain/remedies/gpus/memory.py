@@ -104,7 +104,7 @@ def _though_free(text: str) -> str:
 
 def _has_allocator_settings(failure: Failure) -> bool:
     """They came with torch 1.10, whose message names them."""
-    version = failure.setup.packages.get(TORCH, "")
+    version = failure.installed(TORCH)
     return bool(_NAMES_SETTINGS.search(failure.message)) or within(version, ">=1.10")
 
 

@@ -3,7 +3,9 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.toolkits import gpu_rules_out
+from gpumatrix.advice.explain.remedies.toolkits import NEWEST_MAJOR, gpu_rules_out
+from gpumatrix.advice.explain.setup import TURING
+from gpumatrix.advice.explain.text import first_match
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import first_toolkit, toolkit_dropped
 from gpumatrix.verdicts.versions import numbers
@@ -25,7 +27,7 @@ _COMMON_ARCHS = ("9.0", "8.6", "8.0", "7.5", "7.0", "6.1", "5.2")
 _ISOLATED_TORCH = re.compile(r"(?:pip-build-env-|builds-v\d)\S{1,200}torch[/\\]+utils[/\\]+cpp_extension")
 _OLDEST_WORTH_KEEPING = (11,)
 _FIRST_ON_CONDA = (11, 3)
-_MAJORS = range(9, 14)
+_MAJORS = range(9, NEWEST_MAJOR + 1)
 # data/drivers.toml gives the first toolkit from Turing on. Source: the release notes of these toolkits.
 _FIRST_TOOLKIT_BEFORE_TURING = {5: "7.0", 6: "8.0", 7: "9.0"}
 _FIRST_WITH_SUFFIX = {"a": "12.0", "f": "12.9"}
@@ -58,7 +60,7 @@ def install_toolkit(failure: Failure, cuda: str | None = None) -> str:
 
 
 def other_toolkit(failure: Failure) -> Advice | None:
-    match = next(filter(None, (regex.search(failure.message) for regex in _TWO_TOOLKITS)), None)
+    match = first_match(_TWO_TOOLKITS, failure.message)
     if match is None:
         return None
     nvcc, torch = match.groups()
@@ -103,7 +105,7 @@ def unknown_arch(failure: Failure) -> Advice | None:
         return None
     arch = int(match[1] or match[3].replace(".", ""))
     gpu = f"sm_{arch}"
-    if arch < 75 or toolkit_dropped(str(_MAJORS[-1]), gpu):
+    if arch < TURING or toolkit_dropped(str(NEWEST_MAJOR), gpu):
         return _old_arch(arch, failure)
     if not (first := first_toolkit(gpu)):
         return None

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.installs.pythons import new_environment, python_for
 from gpumatrix.advice.explain.remedies.installs.unmet import Unmet, unmet_in
@@ -15,7 +15,7 @@ from gpumatrix.advice.explain.remedies.installs.wheels import (
     pythons_needed,
 )
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
-from gpumatrix.advice.explain.setup import distribution_of
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.families import TORCH, on_torch_index
 from gpumatrix.model.target import LINUX_ARM, WINDOWS

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.conflicts.requirements import is_specifier
+from gpumatrix.advice.explain.specifiers import is_specifier
 from gpumatrix.model.target import LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.versions import minor_release, numbers, within
 
@@ -30,7 +30,6 @@ _REFUSED_PYTHON = re.compile(
 )
 _USUAL_PYTHONS = [f"3.{minor}" for minor in range(6, 16)]
 _FIRST_FROM_UV = (3, 8)
-UV_PROJECT = re.compile(r"\buv (?:add|sync|lock|run)\b")
 _NAMED_VENV = re.compile(r"[/\\]venv[/\\]")
 
 
@@ -40,7 +39,7 @@ def new_environment(python: str, failure: Failure) -> str:
     if failure.setup.conda or numbers(python) < _FIRST_FROM_UV:
         command = f"conda create -n py{python.replace('.', '')} python={python}"
         return f"{again} (`{command}`)"
-    if UV_PROJECT.search(failure.surroundings):
+    if failure.in_uv_project:
         return f"{again} (`uv python pin {python}`, which pyproject.toml's requires-python must allow)"
     if _NAMED_VENV.search(failure.surroundings):
         # uv would make .venv, and the application would go on using its own folder.

@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 from packaging.utils import canonicalize_name
 
-from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies.conflicts.requirements import CLAUSE, is_specifier
 from gpumatrix.advice.explain.remedies.installs.wheel_pythons import SYSTEM_NAMES
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS
+from gpumatrix.advice.explain.specifiers import CLAUSE, is_specifier
+from gpumatrix.advice.explain.text import dotted
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.versions import local_label, numbers, parsed, public
 
@@ -108,7 +109,7 @@ def unmet_in(failure: Failure) -> Unmet | None:
 
 
 def _python_in(text: str) -> str | None:
-    pythons = {".".join(filter(None, groups)) for groups in _PYTHON.findall(text)}
+    pythons = {dotted(match) for match in _PYTHON.finditer(text)}
     return pythons.pop() if len(pythons) == 1 else None
 
 

@@ -4,7 +4,7 @@ from functools import cache
 from itertools import product
 from typing import Any, NamedTuple
 
-from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS
 from gpumatrix.files import read_data
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.versions import numbers

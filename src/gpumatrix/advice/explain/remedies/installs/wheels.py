@@ -1,6 +1,5 @@
 """Why a release was not found, by the table of its wheels: the Python, the system or the glibc."""
 
-from gpumatrix.advice.explain.clues import INTEL_MACOS, MACOS
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.installs.pythons import new_environment
 from gpumatrix.advice.explain.remedies.installs.unmet import Unmet
@@ -13,6 +12,7 @@ from gpumatrix.advice.explain.remedies.installs.wheel_pythons import (
     releases_of,
 )
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
+from gpumatrix.advice.explain.setup import INTEL_MACOS, MACOS
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 from gpumatrix.verdicts.torch_builds import cuda_of, line_of

@@ -3,8 +3,16 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.libraries.missing import USUAL_CUDA, holders_of
-from gpumatrix.advice.explain.remedies.toolkits import library_path, likely_major
+from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
+from gpumatrix.advice.explain.remedies.toolkits import (
+    MAJORS_WITH_WHEELS,
+    USUAL_CUDA,
+    export_first,
+    library_path,
+    likely_major,
+    site_folder,
+)
+from gpumatrix.advice.explain.text import as_clause
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.nvidia import is_nvidia
 from gpumatrix.verdicts.versions import numbers
@@ -56,7 +64,7 @@ def other_cudnn(failure: Failure) -> Advice | None:
     else:
         fix = _later_cudnn(wanted, failure)
     if "PyTorch" in failure.message:
-        otherwise = fix[0].lower() + fix[1:]
+        otherwise = as_clause(fix)
         fix = f"torch brings its own cuDNN, so first {_unset(failure)}. If it stays, {otherwise}"
     elif loaded[0] > wanted[0] and not is_exact:
         fix += f" If another package needs cuDNN {loaded[0]}, upgrade the framework instead."
@@ -80,13 +88,13 @@ def _later_cudnn(wanted: tuple[int, int], failure: Failure) -> str:
             f"conda with {conda}. Leave no other on {library_path(failure)}."
         )
     cuda = "13" if "cuda13" in failure.surroundings else likely_major(failure)
-    if cuda not in ("11", "12", "13") or (cuda == "13" and major == 8):
+    if cuda not in MAJORS_WITH_WHEELS or (cuda == "13" and major == 8):
         # cuDNN 8.6 and older were made for CUDA 11 only.
         cuda = "11" if wanted < (8, 8) else USUAL_CUDA
     if failure.on_windows:
         put_first = "put {site}\\nvidia\\cudnn\\bin first on PATH"
     else:
-        put_first = '`export LD_LIBRARY_PATH="{site}/nvidia/cudnn/lib:$LD_LIBRARY_PATH"`'
+        put_first = export_first("{site}/nvidia/cudnn/lib")
     fix = f'{lead}: `pip install "nvidia-cudnn-cu{cuda}{releases}"`, and {put_first}.'
     if failure.framework and TORCH in failure.setup.packages:
         fix += " pip may warn that torch pins another; separate environments avoid that."
@@ -105,7 +113,7 @@ def symbol_not_in_library(failure: Failure) -> Advice | None:
     ldd = f"`ldd {path}`" if _PLAIN_PATH.fullmatch(path) else "`ldd` on it"
     if _NVIDIAS_FILE.search(path):
         if "-packages/" in path and _PLAIN_PATH.fullmatch(path):
-            first = f'Run `export LD_LIBRARY_PATH="{path.rpartition("/")[0]}:$LD_LIBRARY_PATH"`, or unset it.'
+            first = f"Run {export_first(path.rpartition('/')[0])}, or unset it."
         else:
             first = (
                 "If the framework brings its own libraries, as torch does, run `unset LD_LIBRARY_PATH`. "
@@ -148,7 +156,7 @@ def old_jit_linker(failure: Failure) -> Advice | None:
     holders = holders_of(f"libnvJitLink.so.{match[1]}") if match else []
     if not (match and holders and is_nvidia(holders[0].distribution)):
         return None
-    site = failure.setup.site_packages or "SITE_PACKAGES"
+    export = export_first(f"{site_folder(failure)}/{holders[0].folder}")
     message = f"A libnvJitLink older than {match[1]}.{match[2]} was loaded"
     if failure.setup.conda and "libcusparse" in failure.line and "nvidia/cusparse" not in failure.line:
         return Advice(
@@ -157,8 +165,7 @@ def old_jit_linker(failure: Failure) -> Advice | None:
             f"{message} beside a later cuSPARSE.",
         )
     return Advice(
-        f"Run `unset LD_LIBRARY_PATH`, or put the wheel's copy first: `export LD_LIBRARY_PATH=\"{site}/"
-        f'{holders[0].folder}:$LD_LIBRARY_PATH"`. If that copy is the old one, '
+        f"Run `unset LD_LIBRARY_PATH`, or put the wheel's copy first: {export}. If that copy is the old one, "
         f'`pip install "{holders[0].distribution}>={match[1]}.{match[2]}"`.',
         f"{message}, most often the system's in place of the wheel's.",
     )

@@ -17,6 +17,9 @@ from gpumatrix.advice.explain.remedies.libraries.onnxruntime import (
 from gpumatrix.advice.explain.remedies.libraries.other_majors import WINDOWS_NAME, release_for_other_major
 from gpumatrix.advice.explain.remedies.stacks import reinstall_torch
 from gpumatrix.advice.explain.remedies.toolkits import (
+    MAJORS_WITH_WHEELS,
+    USUAL_CUDA,
+    export_first,
     find_or_install,
     library_path,
     likely_major,
@@ -25,7 +28,9 @@ from gpumatrix.advice.explain.remedies.toolkits import (
     may_extend_torch,
     only_off_the_path,
     search_for,
+    site_folder,
 )
+from gpumatrix.advice.explain.text import dotted
 from gpumatrix.files import read_data
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
@@ -51,7 +56,6 @@ _TENSORRT = re.compile(
 )
 _FIRST_TENSORRT_WITH_WHEELS = 10
 _MOVED_TO_CUDA_13 = " If it is onnxruntime-gpu or vllm, their releases before 1.27 and 0.20 use CUDA 12."
-USUAL_CUDA = "12"
 # Most of their builds that use cuDNN 8 are for CUDA 11.
 _CUDNN_8_WITH_CUDA_11 = ("onnxruntime-gpu", "paddlepaddle-gpu", "tensorflow", "mxnet")
 _ALSO_IN_CUDA_10 = ("libcufft.so.10", "cufft64_10.dll")
@@ -95,7 +99,7 @@ def missing_library(failure: Failure) -> Advice | None:
     if file is None:
         return None
     if builtins := _BUILTINS.fullmatch(file):
-        return _missing_builtins(file, ".".join(filter(None, builtins.groups())), failure)
+        return _missing_builtins(file, dotted(builtins), failure)
     asker = _asker(failure)
     holders = holders_of(file)
     if not holders:
@@ -147,7 +151,7 @@ def missing_library(failure: Failure) -> Advice | None:
 
 def _torch_uses_wheels(failure: Failure) -> bool:
     """A vendor's or a compiled torch, and older ones for Arm, take their libraries from the system."""
-    is_old = within(failure.setup.packages.get(TORCH, ""), "<1.13")
+    is_old = within(failure.installed(TORCH), "<1.13")
     return not (is_old or failure.torch_is_unreleased or failure.setup.platform in (WINDOWS, LINUX_ARM))
 
 
@@ -219,7 +223,7 @@ def _for_system_cuda(cuda: str, failure: Failure) -> str:
     has = likely_major(failure)
     if has == cuda:
         return f"To keep this CuPy, {supply}"
-    is_known = has in ("11", "12", "13")
+    is_known = has in MAJORS_WITH_WHEELS
     other = has if is_known else "13" if cuda == "12" else "12"
     swap = (
         f"{'Since the log shows' if is_known else 'If the machine has'} CUDA {other}, swap the builds: "
@@ -233,7 +237,7 @@ def _for_system_cuda(cuda: str, failure: Failure) -> str:
 def _supply_or_move(file: str, holder: Holder, asker: str | None, failure: Failure) -> str:
     supply = _supply(file, holder, failure)
     cuda = (failure.torch_cuda or "").partition(".")[0]
-    is_installed = within(failure.setup.packages.get(holder.distribution, ""), _versions_with(file, holder))
+    is_installed = within(failure.installed(holder.distribution), _versions_with(file, holder))
     is_cudnn_9 = "cudnn" in file and numbers(holder.first)[0] == 9
     shows_cuda = len(holders_of(file)) == 1 and "cudnn" not in file
     shares_torchs_cuda = shows_cuda and may_extend_torch(asker, failure)
@@ -341,8 +345,8 @@ def _supply(file: str, holder: Holder, failure: Failure) -> str:
     requirement = holder.distribution + _versions_with(file, holder)
     if requirement.endswith("cudnn-cu12==9.*") and toolkit_dropped("13.0", failure.setup.gpu or ""):
         requirement = holder.distribution + CUDNN_9_BEFORE_TURING
-    site = failure.setup.site_packages or "SITE_PACKAGES"
-    installed = failure.setup.packages.get(holder.distribution, "")
+    site = site_folder(failure)
+    installed = failure.installed(holder.distribution)
     if within(installed, _versions_with(file, holder)):
         install = f"{holder.distribution} {installed} is installed and holds it, so only"
     elif "cudnn" in file and (numbers(holder.first)[0] < 9 or cudnn_of_torch(failure) == 8):
@@ -361,5 +365,5 @@ def _supply(file: str, holder: Holder, failure: Failure) -> str:
         if "Could not find module" in failure.message:
             add = f"give {folder} to os.add_dll_directory before the import"
         return f"{install} {add}. NVIDIA's installer of {toolkit} has it too."
-    export = f'`export LD_LIBRARY_PATH="{site}/{holder.folder}:$LD_LIBRARY_PATH"`'
+    export = export_first(f"{site}/{holder.folder}")
     return f"{install} {export} before Python starts. The folder of a copy from NVIDIA's installer does too."

@@ -10,6 +10,7 @@ from gpumatrix.advice.explain.remedies.toolkits import (
     machines_cuda,
     may_extend_torch,
 )
+from gpumatrix.advice.explain.text import dotted
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.versions import numbers
@@ -34,7 +35,7 @@ def from_old_toolkit(file: str, asker: str | None, failure: Failure) -> Advice |
     elif _OF_CUDA_10.fullmatch(file):
         cudas, part = ("10.1",) if asker == "tensorflow" else ("10.2", "10.1"), "CUDA 10.1 or 10.2"
     elif found := _OLD_CUDA.fullmatch(file):
-        cudas = (".".join(filter(None, found.groups())),)
+        cudas = (dotted(found),)
         part = f"CUDA {cudas[0]}"
     else:
         return None

@@ -1,13 +1,15 @@
 """ONNX Runtime's CUDA provider, which needs a whole set of libraries and names at most the first."""
 
-import dataclasses
 import re
-
-from msgspec.structs import replace
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.stacks import install_torch
-from gpumatrix.advice.explain.remedies.toolkits import library_path, machine_rules_out, machines_cuda
+from gpumatrix.advice.explain.remedies.toolkits import (
+    MAJORS_WITH_WHEELS,
+    library_path,
+    machine_rules_out,
+    machines_cuda,
+)
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import toolkit_dropped
@@ -40,7 +42,7 @@ def provider_lacks_cuda(cuda: str, failure: Failure) -> str:
     # The machine's own CUDA comes first. Most of the others can run CUDA 12, whose wheels bring everything.
     majors = []
     for major in dict.fromkeys([has, "12", cuda, has or "11"]):
-        if major in ("11", "12", "13") and not machine_rules_out(major, failure):
+        if major in MAJORS_WITH_WHEELS and not machine_rules_out(major, failure):
             majors.append(major)
     if numbers(failure.setup.python or "3.99") < _FIRST_PYTHON_WITH_CUDA_12 or not majors:
         majors = ["11"]
@@ -78,7 +80,7 @@ def _cuda_of_provider(failure: Failure) -> str | None:
     if required := _REQUIRES.search(failure.surroundings):
         return required[1]
     for (cuda, _), releases in _RELEASES_FOR.items():
-        if within(failure.setup.packages.get("onnxruntime-gpu", ""), releases):
+        if within(failure.installed("onnxruntime-gpu"), releases):
             return str(cuda)
     return None
 
@@ -104,6 +106,5 @@ def _beside_torch(failure: Failure) -> str | None:
 def _torch_for_cuda_12(failure: Failure) -> str:
     """The search keeps the installed build's CUDA where it can, so it is told of one for CUDA 12."""
     if numbers(failure.torch_cuda or "") < (12,):
-        setup = replace(failure.setup, packages={TORCH: f"{public(failure.setup.packages[TORCH])}+cu124"})
-        failure = dataclasses.replace(failure, setup=setup)
+        failure = failure.with_only_torch(f"{public(failure.installed(TORCH))}+cu124")
     return install_torch(failure, TORCH_WITH_CUDNN_9)

@@ -43,7 +43,7 @@ def builds_for_cuda(cuda: str) -> list[Build]:
 
 
 def libraries_of_release(failure: Failure) -> Advice | None:
-    version = failure.setup.packages.get("tensorflow", "")
+    version = failure.installed("tensorflow")
     if failure.framework == "jax" or not (version and _LIBRARIES_FAIL.search(failure.line)):
         return None
     if within(version, _WITH_EXTRA) and not failure.on_windows:
