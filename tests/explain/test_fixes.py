@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from support.logs import SITE, explained, first, traceback
 
 from gpumatrix.advice.explain.cures import load_cures
-from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
+from gpumatrix.advice.explain.remedies.libraries.holders import holders_of
 from gpumatrix.advice.explain.signatures import load_signatures
 from gpumatrix.files import DATA, read_data
 from gpumatrix.verdicts.nvidia import cuda_files

@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 
 from gpumatrix.advice.explain.commands import fit_to_setup
+from gpumatrix.advice.explain.distributions import distribution_of
 from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.advice.explain.remedies import projects, stacks
-from gpumatrix.advice.explain.remedies.conflicts import companions, jax, packages, requirements, triton
+from gpumatrix.advice.explain.remedies.conflicts import companions, jax, requirements, triton
 from gpumatrix.advice.explain.remedies.gpus import kernels, toolchain
+from gpumatrix.advice.explain.remedies.projects import FRAMEWORKS
 from gpumatrix.advice.explain.remedies.toolkits import library_path, site_folder
 from gpumatrix.advice.explain.wording import fit_wording
 from gpumatrix.model.families import TORCH
@@ -41,6 +43,18 @@ def _go_back(failure: Failure, requirement: str) -> str:
     return projects.go_back(package, requirements.install(package, f"<{limit}", failure), failure)
 
 
+def _update(failure: Failure) -> str:
+    """Code that worked for its authors mostly fails beside a library that is newer than theirs."""
+    # The framework only reports the mistake, and moving it alone would break its companions.
+    library = next((name for name in failure.packages if name not in FRAMEWORKS), None)
+    if library is None:
+        return "If the code is somebody else's, update it, and install the releases that it pins."
+    return (
+        f"If the code is somebody else's, update it, or install the {distribution_of(library)} that it was "
+        "written for, which may be older or newer than yours."
+    )
+
+
 def _unset_library_path(failure: Failure) -> str:
     if failure.uses_system_cuda:
         path = library_path(failure)
@@ -64,7 +78,7 @@ _PLAIN: dict[str, Callable[[Failure], str]] = {
     "toolkit": toolchain.install_toolkit,
     "package": _package,
     "framework": _framework,
-    "update": packages.if_not_your_code,
+    "update": _update,
     "arch": _arch,
     "cuda": lambda failure: failure.torch_cuda or "VERSION",
     "cuda_for_gpu": lambda failure: kernels.cuda_for(failure.setup.gpu),

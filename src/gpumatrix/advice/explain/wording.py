@@ -1,4 +1,4 @@
-"""Takes out of a fix what does not hold for the system or the GPU that failed."""
+"""Fits a fix's sentences to the system that failed: drops what does not hold there, and adds its caveats."""
 
 import re
 

@@ -40,6 +40,8 @@ FORCE_BUILD = {
     "mamba-ssm": "MAMBA_FORCE_BUILD",
     "causal-conv1d": "CAUSAL_CONV1D_FORCE_BUILD",
 }
+# Much else is built on these, so a fix moves other packages first.
+FRAMEWORKS = (TORCH, *COMPANIONS, "numpy", "jax", "jaxlib", "tensorflow", "keras")
 
 
 @cache

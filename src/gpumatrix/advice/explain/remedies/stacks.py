@@ -68,7 +68,7 @@ _USUAL_RELEASE = "2.7.1"
 _OLDEST_TABLED = "1.7"
 
 
-class _Wish(NamedTuple):
+class _TorchQuery(NamedTuple):
     target: Target
     python: str | None
     releases: str
@@ -192,8 +192,10 @@ def command_for(failure: Failure, releases: str = "", beside: str = "", gpu: str
     for candidate in [gpu] if gpu else _LIKELY_GPUS:
         target = Target(candidate, driver or assumed_driver, platform)
         is_logged = candidate == setup.gpu
-        wish = _Wish(target, setup.python, releases, installed, near, beside, not gpu, needs_label, is_logged)
-        suggestion = _search(wish)
+        query = _TorchQuery(
+            target, setup.python, releases, installed, near, beside, not gpu, needs_label, is_logged
+        )
+        suggestion = _search(query)
         if suggestion and (gpu or not suggestion.needs_other_driver):
             if setup.may_be_windows:
                 suggestion = with_cuda_label(suggestion)
@@ -235,9 +237,9 @@ def _described(suggestion: Suggestion, python: str | None, says_driver: bool) ->
 
 
 @lru_cache(maxsize=64)
-def _search(wish: _Wish) -> Suggestion | None:
+def _search(query: _TorchQuery) -> Suggestion | None:
     catalog = load_catalog()
-    target, python, releases, installed, near, beside, is_guess, *_ = wish
+    target, python, releases, installed, near, beside, is_guess, *_ = query
     # A GPU that is only guessed is no reason to leave the user's own build or release.
     would_move = cuda_of(local_label(installed)) or (
         near and not build_for_gpu(near, target.gpu, target.platform)
@@ -245,7 +247,7 @@ def _search(wish: _Wish) -> Suggestion | None:
     if is_guess and target.gpu == _LIKELY_GPUS[0] and would_move:
         return None
     fallback = None
-    for tried, torch in enumerate(_candidates(wish)):
+    for tried, torch in enumerate(_candidates(query)):
         pins = {
             TORCH: torch,
             **{name: made_for(name, torch) for name in filter(None, (*COMPANIONS, beside))},
@@ -274,14 +276,14 @@ def _keeps(suggestion: Suggestion, releases: str, beside: str) -> bool:
     return within(versions.get(TORCH, ""), releases) and beside not in suggestion.remove
 
 
-def _candidates(wish: _Wish) -> Iterator[str]:
+def _candidates(query: _TorchQuery) -> Iterator[str]:
     """Builds that may suit the GPU and the driver: the nearest release first, or else the newest."""
     catalog = load_catalog()
-    target, python, releases, installed, near, *_ = wish
+    target, python, releases, installed, near, *_ = query
     versions = [
         wheel.version for wheel in installable(catalog, TORCH, python) if within(wheel.version, releases)
     ]
-    if wish.gpu_is_logged:
+    if query.gpu_is_logged:
         # Where no torch for this Python covers the GPU, the Python has to change.
         versions = [each for each in versions if build_for_gpu(each, target.gpu, target.platform)]
     versions = versions or [each for each in reversed(catalog.versions(TORCH)) if within(each, releases)]
@@ -299,7 +301,7 @@ def _candidates(wish: _Wish) -> Iterator[str]:
                 key=lambda each: not toolkit_knows(cuda_of(local_label(labelled(each))) or "", target.gpu)
             )
         for build in builds:
-            if wish.needs_label and not local_label(build):
+            if query.needs_label and not local_label(build):
                 build = f"{build}+{line.default}"
             cuda = cuda_of(local_label(build) or line.default) or ""
             if (

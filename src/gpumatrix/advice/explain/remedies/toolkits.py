@@ -1,4 +1,4 @@
-"""Which CUDA a machine has or can run, and how a program gets a library from NVIDIA's installers."""
+"""Which CUDA and cuDNN a machine has or can run, and how to put a library where the loader looks."""
 
 import re
 
@@ -6,7 +6,7 @@ from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.advice.explain.setup import AMPERE
 from gpumatrix.model.families import TORCH
 from gpumatrix.verdicts.drivers import first_toolkit, runtime_floor, toolkit_dropped
-from gpumatrix.verdicts.versions import numbers
+from gpumatrix.verdicts.versions import numbers, within
 
 NEWEST_MAJOR = 13
 # Most builds are for this major, so it is assumed where the log shows none.
@@ -34,6 +34,9 @@ _NO_EXTENSIONS = (
 # Turing and older run the PTX of an earlier CUDA well enough, and later GPUs do not.
 _FIRST_TO_NEED_ITS_OWN_CUDA = AMPERE
 _DRIVERS_CUDA = re.compile(r"found version (\d\d?)0(\d)0\)")
+TORCH_WITH_CUDNN_9 = ">=2.4"
+# Later releases of cuDNN 9 have no code for such a GPU.
+CUDNN_9_BEFORE_TURING = ">=9,<9.11"
 
 
 def gpu_rules_out(cuda: str, failure: Failure) -> str | None:
@@ -72,6 +75,13 @@ def drivers_cuda(failure: Failure) -> str | None:
 def likely_major(failure: Failure) -> str:
     """The major of torch's CUDA or else the machine's, or ""."""
     return (failure.torch_cuda or machines_cuda(failure)).partition(".")[0]
+
+
+def cudnn_of_torch(failure: Failure) -> int | None:
+    torch = failure.setup.packages.get(TORCH)
+    if not torch or numbers(failure.torch_cuda or "") < (11,):
+        return None
+    return 9 if within(torch, TORCH_WITH_CUDNN_9) else 8
 
 
 def may_extend_torch(package: str | None, failure: Failure) -> bool:

@@ -4,7 +4,7 @@ import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.conflicts.companions import pair_with_torch
-from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
+from gpumatrix.advice.explain.remedies.libraries.holders import holders_of
 from gpumatrix.advice.explain.remedies.projects import FORCE_BUILD, PYG_EXTENSIONS
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS, command_for
 from gpumatrix.advice.explain.text import dotted

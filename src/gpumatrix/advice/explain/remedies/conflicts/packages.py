@@ -8,9 +8,7 @@ from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.python_names import load_table, table_for_module
 from gpumatrix.advice.explain.remedies.conflicts.names import DISTINCTIVE_NAME
 from gpumatrix.advice.explain.remedies.projects import (
-    BUILT_FOR_TORCH,
-    FROM_THEIR_REPOSITORY,
-    is_on_the_index,
+    FRAMEWORKS,
     upgrade,
 )
 from gpumatrix.advice.explain.remedies.stacks import COMPANIONS
@@ -35,10 +33,7 @@ _LOADING = ("from_pretrained", "_from_pretrained", "post_init", "from_config")
 # None is left out, because that mostly stands for a file that is missing.
 _OTHER_LAYOUT = re.compile(r"'(?:list|dict|tuple)' object (?:has no|is not)|conflicts with the method")
 _CLASS = re.compile(r"'([A-Z]\w+)' object has no attribute|TypeError: ([A-Z]\w+)\.\w+\(\) (?:takes|missing)")
-_NAMED_FOR_CUDA = ("cupy", "paddle", "mxnet", "tensorrt", "jax", "jaxlib", "faiss")
-_FRAMEWORKS = (TORCH, *COMPANIONS, "numpy", "jax", "jaxlib", "tensorflow", "keras")
 _IN_TOP_MODULE = re.compile(r"module '\w+' has no attribute")
-_NO_MODULE = re.compile(r"No module named '?(\w+)(?:'|$)")
 _NO_SUBMODULE = re.compile(r"No module named '((\w+)\.[\w.]+)'")
 _IMPORTED = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
 
@@ -96,7 +91,7 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
         )
     elif asker and provider and asker != provider:
         # Much else is built on a framework, so it stays.
-        both = "" if provider in _FRAMEWORKS else f", and {provider} with it"
+        both = "" if provider in FRAMEWORKS else f", and {provider} with it"
         fix = (
             "The log does not say which of the two is behind; `pip list` gives their releases. Install those "
             f"that the application pins, or else the {provider} that was current when your {asker} came out. "
@@ -211,61 +206,4 @@ def failed_between_packages(failure: Failure) -> Advice | None:
         f"Or {upgrade(importer)}.",
         f"{importer} fails in {raiser} while it is imported, most often because their releases do not fit.",
         Cause.VERSION_CONFLICT,
-    )
-
-
-def if_not_your_code(failure: Failure) -> str:
-    """Code that worked for its authors mostly fails beside a library that is newer than theirs."""
-    # The framework only reports the mistake, and moving it alone would break its companions.
-    library = next((name for name in failure.packages if name not in _FRAMEWORKS), None)
-    if library is None:
-        return "If the code is somebody else's, update it, and install the releases that it pins."
-    return (
-        f"If the code is somebody else's, update it, or install the {distribution_of(library)} that it was "
-        "written for, which may be older or newer than yours."
-    )
-
-
-def missing_module(failure: Failure) -> Advice | None:
-    match = _NO_MODULE.search(failure.line)
-    if match is None:
-        return None
-    if match[1] in load_lists()["folder_names"]:
-        return Advice(
-            f"{match[1]} is most likely a folder of the application, and the index's package of that name is "
-            "another. Run from the application's top folder, or put that on PYTHONPATH, and fetch any "
-            "submodules that its instructions name."
-        )
-    return Advice(_install_module(match[1]))
-
-
-def _install_module(module: str) -> str:
-    package = distribution_of(module)
-    interpreter = "with the interpreter that runs the program"
-    if package.startswith("-"):
-        return (
-            f"{module} is an inner module of a package or of Python itself, and no name to give pip. "
-            "Reinstall or rebuild whichever imports it."
-        )
-    if package in FROM_THEIR_REPOSITORY:
-        return (
-            f"Install {package} from its repository, {FROM_THEIR_REPOSITORY[package]} on GitHub, as the "
-            f"application's instructions say, {interpreter} and with --no-build-isolation. Do not take a "
-            "package of that name from the index."
-        )
-    if package in BUILT_FOR_TORCH:
-        return (
-            f"Install {package} as the application's instructions say, {interpreter}. Take its build for the "
-            "torch and CUDA that you have, or compile it with pip's --no-build-isolation."
-        )
-    if not is_on_the_index(package):
-        return (
-            f"Install the application's requirements {interpreter}. The package that holds {module} may have "
-            "another name on the index, so take that from the application's or the library's instructions. "
-            f"If {module} is part of the application, run from its folder, or put that on PYTHONPATH."
-        )
-    for_cuda = ", or its build for your CUDA" if module in _NAMED_FOR_CUDA else ""
-    return (
-        f"Run `pip install {package}` {interpreter}{for_cuda}. If the application pins a release, take that "
-        "one."
     )

@@ -35,6 +35,8 @@ _PYTHON = re.compile(
 )
 # These are source archives that cannot be installed, so pip lists them on every machine.
 _STUBS = {TORCH: ("0.1.2", "0.1.2.post1", "0.1.2.post2"), "tensorflow-gpu": ("2.12.0",)}
+_FLOOR = re.compile(r"(?:==|>=?|~=) ?(\d[\w.]*)")
+_CEILING = re.compile(r"(==|<=?|~=) ?(\d[\w.]*)")
 
 
 class Unmet(NamedTuple):
@@ -68,13 +70,18 @@ class Unmet(NamedTuple):
     def on_macos(self) -> bool:
         return set(self.systems) <= {MACOS, INTEL_MACOS}
 
+    @property
+    def has_upper_bound(self) -> bool:
+        return bool(_CEILING.search(self.releases))
+
     def wants_later(self, version: str) -> bool:
         """Whether every release that would do is later than this one."""
-        floor = re.search(r"(?:==|>=?|~=) ?(\d[\w.]*)", self.releases)
+        floor = _FLOOR.search(self.releases)
         return bool(floor and numbers(floor[1]) > numbers(version))
 
     def wants_earlier(self, version: str) -> bool:
-        ceiling = re.search(r"(==|<=?|~=) ?(\d[\w.]*)", self.releases)
+        """Whether every release that would do is earlier than this one."""
+        ceiling = _CEILING.search(self.releases)
         if ceiling and ceiling[1] == "<":
             return numbers(ceiling[2]) <= numbers(version)
         return bool(ceiling and numbers(ceiling[2]) < numbers(version))

@@ -126,7 +126,7 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
 
 
 def _takes_newest(unmet: Unmet) -> bool:
-    return not (unmet.pinned or _cuda_index(unmet) or unmet.wants_earlier("9999"))
+    return not (unmet.pinned or _cuda_index(unmet) or unmet.has_upper_bound)
 
 
 def _has_wheels(unmet: Unmet, wanted: list[Release]) -> str:
@@ -196,7 +196,7 @@ def _with_cuda(pythons: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _machines(unmet: Unmet, wanted: list[Release]) -> list[Machine]:
-    """Those that fit both the log and pip's list. None where that is not a whole list of PyPI's."""
+    """Those that fit both the log and pip's list. Empty where that is not a whole list of PyPI's."""
     if not (unmet.offered and unmet.searched_pypi) or unmet.list_is_cut:
         return []
     releases = releases_of(unmet.package)

@@ -3,7 +3,7 @@
 import re
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.libraries.missing import holders_of
+from gpumatrix.advice.explain.remedies.libraries.holders import holders_of
 from gpumatrix.advice.explain.remedies.toolkits import (
     MAJORS_WITH_WHEELS,
     USUAL_CUDA,

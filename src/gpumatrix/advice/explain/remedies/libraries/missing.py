@@ -1,25 +1,23 @@
-"""A shared library that is missing: the wheel that holds it, and who asked for it."""
+"""A shared library that is missing: who asked for it, and whether to supply it or take another build."""
 
 import re
-from functools import cache
-from typing import NamedTuple
-
-import msgspec
 
 from gpumatrix.advice.explain.failure import Advice, Failure
-from gpumatrix.advice.explain.remedies.libraries.old_toolkits import from_old_toolkit
-from gpumatrix.advice.explain.remedies.libraries.onnxruntime import (
-    CUDNN_9_BEFORE_TURING,
-    TORCH_WITH_CUDNN_9,
-    cudnn_of_torch,
-    provider_lacks_cuda,
+from gpumatrix.advice.explain.remedies.libraries.holders import (
+    Holder,
+    holders_of,
+    supply_from_wheel,
+    versions_with,
 )
+from gpumatrix.advice.explain.remedies.libraries.old_toolkits import from_old_toolkit
+from gpumatrix.advice.explain.remedies.libraries.onnxruntime import provider_lacks_cuda
 from gpumatrix.advice.explain.remedies.libraries.other_majors import WINDOWS_NAME, release_for_other_major
 from gpumatrix.advice.explain.remedies.stacks import reinstall_torch
 from gpumatrix.advice.explain.remedies.toolkits import (
     MAJORS_WITH_WHEELS,
+    TORCH_WITH_CUDNN_9,
     USUAL_CUDA,
-    export_first,
+    cudnn_of_torch,
     find_or_install,
     library_path,
     likely_major,
@@ -28,14 +26,11 @@ from gpumatrix.advice.explain.remedies.toolkits import (
     may_extend_torch,
     only_off_the_path,
     search_for,
-    site_folder,
 )
 from gpumatrix.advice.explain.text import dotted
-from gpumatrix.files import read_data
 from gpumatrix.model.families import TORCH
-from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
+from gpumatrix.model.target import LINUX_ARM, WINDOWS
 from gpumatrix.model.verdict import Cause
-from gpumatrix.verdicts.drivers import toolkit_dropped
 from gpumatrix.verdicts.nvidia import is_cuda_library
 from gpumatrix.verdicts.versions import numbers, within
 
@@ -61,35 +56,6 @@ _CUDNN_8_WITH_CUDA_11 = ("onnxruntime-gpu", "paddlepaddle-gpu", "tensorflow", "m
 _ALSO_IN_CUDA_10 = ("libcufft.so.10", "cufft64_10.dll")
 # People who type a name out leave its underscore away.
 _SPLIT_NAME = re.compile(r"\bcudnn (?=[a-z_]+64_\d)")
-
-
-class Holder(NamedTuple):
-    distribution: str
-    first: str
-    last: str
-    folder: str
-
-    @property
-    def cuda(self) -> str:
-        """From CUDA 13 on, the toolkit's wheels have no suffix."""
-        suffix = re.search(r"-cu(\d+)$", self.distribution)
-        return suffix[1] if suffix else "13"
-
-
-@cache
-def _holders(platform: str) -> dict[str, list[Holder]]:
-    return msgspec.convert(read_data("wheel_libraries.toml")[platform], dict[str, list[Holder]])
-
-
-def holders_of(file: str) -> list[Holder]:
-    return _holders(WINDOWS if file.endswith(".dll") else LINUX).get(file, [])
-
-
-def _last_release(distribution: str) -> tuple[int, ...]:
-    releases = []
-    for holders in (*_holders(LINUX).values(), *_holders(WINDOWS).values()):
-        releases += [numbers(holder.last) for holder in holders if holder.distribution == distribution]
-    return max(releases)
 
 
 def missing_library(failure: Failure) -> Advice | None:
@@ -140,7 +106,7 @@ def missing_library(failure: Failure) -> Advice | None:
         fix = (
             "If `import torch` raises this, torch lacks the wheel that holds it. Reinstall torch with its "
             f"dependencies: {reinstall_torch(failure)}. For another package, supply it: "
-            f"{_supply(file, holder, failure)}"
+            f"{supply_from_wheel(file, holder, failure)}"
         )
     elif failure.framework in ("cupy", "ggml") and shows_cuda:
         fix = _for_system_cuda(holder.cuda, failure)
@@ -177,7 +143,7 @@ def _missing_builtins(file: str, cuda: str, failure: Failure) -> Advice:
     """NVRTC has been loaded, so the file most often lies beside it, where the loader does not look."""
     holders = holders_of(file)
     if holders and not failure.outside_python:
-        fix = f"Supply it: {_supply(file, holders[0], failure)}"
+        fix = f"Supply it: {supply_from_wheel(file, holders[0], failure)}"
     else:
         fix = (
             f"Put the folder of CUDA {cuda}'s NVRTC on {library_path(failure)}: the toolkit's, the conda "
@@ -235,9 +201,9 @@ def _for_system_cuda(cuda: str, failure: Failure) -> str:
 
 
 def _supply_or_move(file: str, holder: Holder, asker: str | None, failure: Failure) -> str:
-    supply = _supply(file, holder, failure)
+    supply = supply_from_wheel(file, holder, failure)
     cuda = (failure.torch_cuda or "").partition(".")[0]
-    is_installed = within(failure.installed(holder.distribution), _versions_with(file, holder))
+    is_installed = within(failure.installed(holder.distribution), versions_with(file, holder))
     is_cudnn_9 = "cudnn" in file and numbers(holder.first)[0] == 9
     shows_cuda = len(holders_of(file)) == 1 and "cudnn" not in file
     shares_torchs_cuda = shows_cuda and may_extend_torch(asker, failure)
@@ -327,43 +293,3 @@ def _asker(failure: Failure) -> str | None:
     if failure.framework == "cupy":
         return "CuPy"
     return "faiss-gpu" if failure.culprit == "faiss-cpu" else failure.culprit
-
-
-def _versions_with(file: str, holder: Holder) -> str:
-    if "builtins" in file:
-        return f"=={holder.first}.*"
-    if "cudnn" not in file and numbers(holder.last) < _last_release(holder.distribution):
-        # Later releases have dropped the file, or changed the number in its name.
-        major, minor = numbers(holder.last)
-        return f">={holder.first},<{major}.{minor + 1}"
-    if "cudnn" in file or "-cu1" not in holder.distribution:
-        return f"=={numbers(holder.first)[0]}.*"
-    return ""
-
-
-def _supply(file: str, holder: Holder, failure: Failure) -> str:
-    requirement = holder.distribution + _versions_with(file, holder)
-    if requirement.endswith("cudnn-cu12==9.*") and toolkit_dropped("13.0", failure.setup.gpu or ""):
-        requirement = holder.distribution + CUDNN_9_BEFORE_TURING
-    site = site_folder(failure)
-    installed = failure.installed(holder.distribution)
-    if within(installed, _versions_with(file, holder)):
-        install = f"{holder.distribution} {installed} is installed and holds it, so only"
-    elif "cudnn" in file and (numbers(holder.first)[0] < 9 or cudnn_of_torch(failure) == 8):
-        # In site-packages it would replace the other cuDNN, which torch needs.
-        target = f"cudnn{numbers(holder.first)[0]}"
-        site = f"%CD%\\{target}" if failure.on_windows else f"$PWD/{target}"
-        variant = " (-cu11 for a program on CUDA 11)" if holder.cuda == "12" else ""
-        install = f'`pip install --target {target} "{requirement}"`{variant}, then'
-    else:
-        install = f'`pip install "{requirement}"`, then'
-    if file.endswith(".dll"):
-        folder = "\\".join([site, *holder.folder.split("/")])
-        toolkit = f"cuDNN {numbers(holder.first)[0]}" if "cudnn" in file else f"CUDA {holder.cuda}"
-        add = f"add {folder} to PATH"
-        # Python's own loader, which words its error this way, does not search PATH.
-        if "Could not find module" in failure.message:
-            add = f"give {folder} to os.add_dll_directory before the import"
-        return f"{install} {add}. NVIDIA's installer of {toolkit} has it too."
-    export = export_first(f"{site}/{holder.folder}")
-    return f"{install} {export} before Python starts. The folder of a copy from NVIDIA's installer does too."

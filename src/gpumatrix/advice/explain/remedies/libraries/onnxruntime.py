@@ -5,7 +5,10 @@ import re
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.stacks import install_torch
 from gpumatrix.advice.explain.remedies.toolkits import (
+    CUDNN_9_BEFORE_TURING,
     MAJORS_WITH_WHEELS,
+    TORCH_WITH_CUDNN_9,
+    cudnn_of_torch,
     library_path,
     machine_rules_out,
     machines_cuda,
@@ -15,8 +18,6 @@ from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import toolkit_dropped
 from gpumatrix.verdicts.versions import numbers, public, within
 
-TORCH_WITH_CUDNN_9 = ">=2.4"
-CUDNN_9_BEFORE_TURING = ">=9,<9.11"
 _CUDA_PROVIDER = re.compile(r"CUDAExecutionProvider|onnxruntime_providers_cuda|CUDA_PATH is set")
 # PyPI's releases of onnxruntime-gpu, by the majors of CUDA and cuDNN that they need.
 _RELEASES_FOR = {(11, 8): "<1.19", (12, 9): ">=1.19,<1.27", (13, 9): ">=1.27"}
@@ -25,13 +26,6 @@ _REQUIRES = re.compile(r"Require cuDNN \S+ and CUDA (1\d)")
 _WITH_EXTRAS = {"12": ">=1.21,<1.27", "13": ">=1.27"}
 _FIRST_PYTHON_WITH_EXTRAS = (3, 10)
 _FIRST_PYTHON_WITH_CUDA_12 = (3, 8)
-
-
-def cudnn_of_torch(failure: Failure) -> int | None:
-    torch = failure.setup.packages.get(TORCH)
-    if not torch or numbers(failure.torch_cuda or "") < (11,):
-        return None
-    return 9 if within(torch, TORCH_WITH_CUDNN_9) else 8
 
 
 def provider_lacks_cuda(cuda: str, failure: Failure) -> str:
