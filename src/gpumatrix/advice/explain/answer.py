@@ -42,15 +42,7 @@ def explain(
     for lines in read_lines(log):
         scanner.feed(lines)
         reader.feed(lines)
-    setup = reader.finish()
-    if environment:
-        setup = replace(
-            environment,
-            gpu=environment.gpu or setup.gpu,
-            driver=environment.driver or setup.driver,
-            system=setup.system,
-        )
-    setup = replace(setup, gpu=gpu or setup.gpu, driver=driver or setup.driver)
+    setup = _overridden(reader.finish(), environment, gpu, driver)
     matches = scanner.finish()
     is_listed = environment is not None or reader.torch_was_listed_by_pip
     answer = _check(setup, plain_is_default=is_listed and not setup.conda)
@@ -63,6 +55,20 @@ def explain(
     if suggestion:
         findings = (_with_what_moves_too(findings[0], suggestion, setup), *findings[1:])
     return Explanation(findings, setup, answer.status, suggestion)
+
+
+def _overridden(
+    logged: LoggedEnvironment, environment: LoggedEnvironment | None, gpu: str | None, driver: str | None
+) -> LoggedEnvironment:
+    setup = logged
+    if environment:
+        setup = replace(
+            environment,
+            gpu=environment.gpu or logged.gpu,
+            driver=environment.driver or logged.driver,
+            system=logged.system,
+        )
+    return replace(setup, gpu=gpu or setup.gpu, driver=driver or setup.driver)
 
 
 def _with_what_moves_too(first: Finding, suggestion: Suggestion, setup: LoggedEnvironment) -> Finding:
@@ -104,7 +110,11 @@ def _check(setup: LoggedEnvironment, plain_is_default: bool) -> Answer | None:
     torch = setup.packages.get(TORCH)
     if torch is None or local_label(torch) or plain_is_default:
         return check(Question(target, setup.python, setup.packages))
-    # It may be any build, so only what is wrong with every one of them is known to be wrong.
+    return _check_every_build(torch, target, setup)
+
+
+def _check_every_build(torch: str, target: Target, setup: LoggedEnvironment) -> Answer | None:
+    """A plain torch may be any build, so only what is wrong with every one of them is known to be wrong."""
     line = line_of(torch)
     if line is None:
         return None

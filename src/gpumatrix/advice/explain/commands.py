@@ -34,7 +34,9 @@ def fit_to_setup(fix: str, setup: LoggedEnvironment) -> str:
 def _for_windows(fix: str) -> str:
     def for_cmd(found: re.Match[str]) -> str:
         settings = [each.replace('"', "") for each in re.findall(_SETTING, found[1] or found[2])]
-        return "`" + " && ".join(f'set "{each}"' for each in settings) + (" && " if found[2] else "")
+        commands = " && ".join(f'set "{each}"' for each in settings)
+        # Settings that stood before a command must be chained to it.
+        return f"`{commands} && " if found[2] else f"`{commands}"
 
     return _SETS_VARIABLES.sub(for_cmd, fix.replace('install "triton<', 'install "triton-windows<'))
 

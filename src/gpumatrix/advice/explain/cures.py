@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.phrases import squash
+from gpumatrix.advice.explain.setup import LoggedEnvironment
 from gpumatrix.advice.explain.signatures import parse_phrase
 from gpumatrix.files import DATA, read_data
-from gpumatrix.model.stack import CPU, gpu_order
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.versions import within
 
@@ -66,20 +66,29 @@ def find_cure(signature: str, failure: Failure) -> Advice | None:
 
 def _fits_setup(cure: Cure, failure: Failure) -> bool:
     setup = failure.setup
-    if (cure.conda and not setup.conda) or (cure.container and not setup.container):
+    needs_and_facts = (
+        (cure.conda, setup.conda),
+        (cure.container, setup.container),
+        (cure.amd, setup.amd),
+        (cure.jetson, setup.jetson),
+        (cure.wsl, setup.wsl),
+        (cure.not_torch, failure.framework is not None),
+    )
+    for is_needed, holds in needs_and_facts:
+        if is_needed and not holds:
+            return False
+    if cure.framework and cure.framework != failure.framework:
         return False
-    if (cure.amd and not setup.amd) or (cure.framework and cure.framework != failure.framework):
-        return False
-    if (cure.not_torch and not failure.framework) or (cure.jetson and not setup.jetson):
-        return False
-    if (cure.wsl and not setup.wsl) or cure.in_application not in (None, failure.in_application):
+    if cure.in_application is not None and cure.in_application != failure.in_application:
         return False
     if not (setup.platform or "").startswith(cure.platform):
         return False
-    if cure.gpus and (
-        setup.gpu in (None, CPU) or not cure.gpus[0] <= gpu_order(str(setup.gpu)) <= cure.gpus[1]
-    ):
+    if cure.gpus and (setup.capability is None or not cure.gpus[0] <= setup.capability <= cure.gpus[1]):
         return False
+    return _fits_versions(cure, setup)
+
+
+def _fits_versions(cure: Cure, setup: LoggedEnvironment) -> bool:
     versions = {**setup.packages, "python": setup.python or ""}
     if any(within(versions.get(name, ""), specifier) for name, specifier in cure.not_installed.items()):
         return False
@@ -87,6 +96,7 @@ def _fits_setup(cure: Cure, failure: Failure) -> bool:
 
 
 def _begins_in(phrases: tuple[str, ...], text: bytes, length: int) -> bool:
+    """Whether one of the phrases begins within the first `length` bytes of the text."""
     for phrase in map(parse_phrase, phrases):
         # Looking for its first words is much faster than compiling a phrase that is not there.
         if phrase.may_be_in(text) and (match := phrase.regex.search(text)) and match.start() < length:

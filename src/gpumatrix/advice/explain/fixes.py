@@ -23,6 +23,7 @@ from gpumatrix.advice.explain.remedies.installs import indexes, pythons
 from gpumatrix.advice.explain.remedies.libraries import mismatches, missing, onnxruntime, tensorflow
 from gpumatrix.advice.explain.scan import SignatureMatch
 from gpumatrix.advice.explain.setup import LoggedEnvironment
+from gpumatrix.advice.explain.signatures import CompiledSignature
 from gpumatrix.advice.explain.statements import stated_cause, stated_cure
 from gpumatrix.model.verdict import Cause
 
@@ -94,13 +95,19 @@ def advise(match: SignatureMatch, setup: LoggedEnvironment) -> Reading:
     signature = match.rule.signature
     line = _QUOTED_NAME.sub(r"\1 '\2'", match.line)
     failure = Failure(signature.cause, line, match.before, match.after, setup)
-    advice = stated_cause(signature, failure) or find_cure(match.rule.name, failure)
-    for remedy in _REMEDIES.get(signature.cause, ()):
-        advice = advice or remedy(failure)
-    advice = (
-        advice or overrule(signature, failure) or stated_cure(signature, failure) or Advice(signature.fix)
-    )
+    advice = _first_advice(match.rule, failure)
     if signature.cause is Cause.OUT_OF_MEMORY and signature.role == "error":
         advice = memory.with_sizes(advice, signature.message, failure)
     also = () if advice.cause or advice.message else open_causes(signature, failure)
     return Reading(advice, also, lambda fix: fill_in(fix, failure))
+
+
+def _first_advice(rule: CompiledSignature, failure: Failure) -> Advice:
+    """Tries the sources of a fix from the most exact to the most general."""
+    signature = rule.signature
+    if advice := stated_cause(signature, failure) or find_cure(rule.name, failure):
+        return advice
+    for remedy in _REMEDIES.get(signature.cause, ()):
+        if advice := remedy(failure):
+            return advice
+    return overrule(signature, failure) or stated_cure(signature, failure) or Advice(signature.fix)

@@ -28,6 +28,7 @@ class NameTable:
         self._text = text
         self.distribution, *self.releases = text[: text.index("\n")].split()
         self.all = (1 << len(self.releases)) - 1
+        self.first = 1
         self.newest = 1 << (len(self.releases) - 1)
 
     def _held_by(self, owner: str) -> dict[str, int]:

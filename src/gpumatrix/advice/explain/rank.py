@@ -29,6 +29,8 @@ _NO_ERROR = Finding(
 
 
 class _Tier(IntEnum):
+    """In the order of the findings, which docs/explain.md gives in words."""
+
     ERROR = auto()
     SYMPTOM = auto()
     WARNING = auto()
@@ -40,11 +42,24 @@ class _Tier(IntEnum):
     ASIDE = auto()
 
 
+# For the tiers that a signature can have.
+_SEVERITIES = {
+    _Tier.ERROR: Severity.ERROR,
+    _Tier.SYMPTOM: Severity.ERROR,
+    _Tier.UNRECOGNISED: Severity.ERROR,
+    _Tier.WARNING: Severity.WARNING,
+    _Tier.HINT: Severity.WARNING,
+    _Tier.CONSEQUENCE: Severity.NOTE,
+    _Tier.ASIDE: Severity.NOTE,
+}
+
+
 @dataclass
 class _Candidate:
     finding: Finding
     tier: _Tier
-    position: tuple[int, int] = (0, 0)
+    position: int = 0  # of its line, in reading order
+    length: int = 0  # of the match
     also: tuple[Cause, ...] = ()
     is_generic: bool = False  # only the exception's class matched, so no other finding explains it
     is_specific: bool = True  # it can show which of another finding's causes is the real one
@@ -56,14 +71,7 @@ def rank(
     matches: Sequence[SignatureMatch], verdict: Sequence[Finding], setup: LoggedEnvironment
 ) -> tuple[Finding, ...]:
     """At least one finding, the likeliest cause first. `verdict` is what `check` says of the log's setup."""
-    applicable = [match for match in matches if _applies(match, setup)]
-    # A signature for this GPU hides the others on its line. The scanner cannot do that, because the GPU
-    # is known only at the end of the log.
-    claimed = {match.position for match in applicable if match.rule.signature.depends_on_gpu}
-    candidates = []
-    for match in applicable:
-        if match.rule.signature.depends_on_gpu or match.position not in claimed:
-            candidates.append(_candidate(match, setup))
+    candidates = _candidates(matches, setup)
     failures = [each for each in candidates if each.tier <= _Tier.SYMPTOM]
     verdict = [finding for finding in verdict if _agrees_with_log(finding, failures, setup)]
     for finding in verdict:
@@ -71,14 +79,7 @@ def rank(
             candidates.append(_Candidate(finding, _Tier.VERDICT))
     if all(candidate.tier is _Tier.ASIDE for candidate in candidates):
         candidates.append(_Candidate(_NO_ERROR, _Tier.NO_ERROR))
-    candidates.sort(
-        key=lambda candidate: (
-            candidate.tier,
-            candidate.position[0],
-            not candidate.is_settled,
-            candidate.position,
-        )
-    )
+    candidates.sort(key=_order)
     candidates = _without_repeats(candidates)
     candidates = _place_unrecognised(candidates)
     _disambiguate(candidates)
@@ -97,6 +98,23 @@ def rank(
     elif findings[0].cause is Cause.OUT_OF_MEMORY:
         findings = [finding for finding in findings if finding not in verdict]
     return tuple(findings[:_MAX_FINDINGS])
+
+
+def _candidates(matches: Sequence[SignatureMatch], setup: LoggedEnvironment) -> list[_Candidate]:
+    applicable = [match for match in matches if _applies(match, setup)]
+    # A signature for this GPU hides the others on its line. The scanner cannot do that, because the GPU
+    # is known only at the end of the log.
+    claimed = {match.position for match in applicable if match.rule.signature.depends_on_gpu}
+    candidates = []
+    for match in applicable:
+        if match.rule.signature.depends_on_gpu or match.position not in claimed:
+            candidates.append(_candidate(match, setup))
+    return candidates
+
+
+def _order(candidate: _Candidate) -> tuple[_Tier, int, bool, int]:
+    """Of two matches on one line, one that its facts have settled comes first, and then the longer."""
+    return candidate.tier, candidate.position, not candidate.is_settled, -candidate.length
 
 
 def _agrees_with_log(finding: Finding, failures: Sequence[_Candidate], setup: LoggedEnvironment) -> bool:
@@ -131,22 +149,7 @@ def _candidate(match: SignatureMatch, setup: LoggedEnvironment) -> _Candidate:
     advice, also, fill_in = advise(match, setup)
     is_settled = advice.cause is not None and signature.role in ("error", "symptom")
     cause = advice.cause or signature.cause
-    if signature.role == "consequence":
-        tier, severity = _Tier.CONSEQUENCE, Severity.NOTE
-    elif signature.role == "aside":
-        tier, severity = _Tier.ASIDE, Severity.NOTE
-    elif signature.role == "hint" or (match.warned and signature.breadth is Breadth.EXCEPTION):
-        tier, severity = _Tier.HINT, Severity.WARNING
-    elif signature.role == "warning" or match.warned:
-        tier, severity = _Tier.WARNING, Severity.WARNING
-    elif is_settled:
-        tier, severity = _Tier.ERROR, Severity.ERROR
-    elif signature.breadth is Breadth.ANY_ERROR:
-        tier, severity = _Tier.UNRECOGNISED, Severity.ERROR
-    elif signature.role == "symptom" or signature.breadth >= Breadth.WORDING:
-        tier, severity = _Tier.SYMPTOM, Severity.ERROR
-    else:
-        tier, severity = _Tier.ERROR, Severity.ERROR
+    tier = _tier(match, is_settled)
     evidence = "\n".join(f"line {number}: {text}" for text, number in match.quotes.items())
     position = match.position
     if tier is _Tier.UNRECOGNISED:
@@ -154,17 +157,34 @@ def _candidate(match: SignatureMatch, setup: LoggedEnvironment) -> _Candidate:
         position = match.last_position
     is_own_bug = cause is Cause.NOT_COMPATIBILITY
     names_a_cause = tier is _Tier.ERROR or (tier is _Tier.WARNING and not is_own_bug)
-    is_vague = signature.role == "symptom" or signature.breadth >= Breadth.WORDING
     return _Candidate(
-        Finding(cause, severity, advice.message or signature.message, evidence, advice.fix),
+        Finding(cause, _SEVERITIES[tier], advice.message or signature.message, evidence, advice.fix),
         tier,
-        (position, -match.length),
+        position,
+        match.length,
         also,
         is_generic=signature.breadth is Breadth.EXCEPTION and is_own_bug,
-        is_specific=names_a_cause and (is_settled or not is_vague),
+        is_specific=names_a_cause and (is_settled or not signature.is_vague),
         is_settled=is_settled,
         fill_in=fill_in,
     )
+
+
+def _tier(match: SignatureMatch, is_settled: bool) -> _Tier:
+    signature = match.rule.signature
+    if signature.role == "consequence":
+        return _Tier.CONSEQUENCE
+    if signature.role == "aside":
+        return _Tier.ASIDE
+    if signature.role == "hint" or (match.warned and signature.breadth is Breadth.EXCEPTION):
+        return _Tier.HINT
+    if signature.role == "warning" or match.warned:
+        return _Tier.WARNING
+    if is_settled:
+        return _Tier.ERROR
+    if signature.breadth is Breadth.ANY_ERROR:
+        return _Tier.UNRECOGNISED
+    return _Tier.SYMPTOM if signature.is_vague else _Tier.ERROR
 
 
 def _without_repeats(candidates: list[_Candidate]) -> list[_Candidate]:
@@ -189,9 +209,8 @@ def _without_noise(candidates: list[_Candidate]) -> list[_Candidate]:
         says_it_again = (
             other.tier is _Tier.SYMPTOM and not other.also and other.finding.cause is first.finding.cause
         )
-        if other.tier is _Tier.VERDICT or (
-            other.tier < _Tier.VERDICT and not (is_vague or says_it_again or lines <= quoted)
-        ):
+        adds_something = other.tier < _Tier.VERDICT and not (is_vague or says_it_again or lines <= quoted)
+        if other.tier is _Tier.VERDICT or adds_something:
             kept.append(other)
             quoted |= lines
     return kept
@@ -205,7 +224,8 @@ def _place_unrecognised(candidates: list[_Candidate]) -> list[_Candidate]:
         return known
     # An earlier warning may explain an unrecognised error about the GPU, but not any other error.
     error = unknown[0]
-    if error.position < candidates[0].position or _ABOUT_THE_GPU.search(error.finding.evidence):
+    is_earlier = (error.position, -error.length) < (candidates[0].position, -candidates[0].length)
+    if is_earlier or _ABOUT_THE_GPU.search(error.finding.evidence):
         return candidates
     return unknown + known
 
@@ -241,11 +261,9 @@ def _without_rejected_reasons(candidates: list[_Candidate]) -> list[_Candidate]:
         return candidates
     for symptom in others:
         if symptom.tier is _Tier.SYMPTOM and first.finding.cause in symptom.also:
-            start = symptom.position[0]
+            start = symptom.position
             listed = range(start, start + _LINES_OF_A_MESSAGE)
-            others = [
-                each for each in others if not (each.tier is _Tier.WARNING and each.position[0] in listed)
-            ]
+            others = [each for each in others if not (each.tier is _Tier.WARNING and each.position in listed)]
     return [first, *others]
 
 

@@ -14,6 +14,8 @@ from gpumatrix.model.target import LINUX, LINUX_ARM, WINDOWS
 
 _MAX_READINGS = 8
 _COMPOSE_PREFIX = re.compile(r"[a-z][-_]\d\d? +\|")
+# These keys have no value: all that counts is that a line showed them.
+_SIGNS = ("listed", "linux_loader", "conda", "container", "amd", "jetson", "wsl", "apple")
 
 
 class EnvironmentReader:
@@ -35,6 +37,7 @@ class EnvironmentReader:
     def _record(self, key: str, value: str, trust: Trust) -> None:
         values, best = self._readings.get(key, ([], trust))
         if not values or trust > best:
+            # What an installer put there outranks earlier readings, but not a later installer's.
             self._readings[key] = [value], min(trust, Trust.REPORTED)
         elif trust == best and value not in values and len(values) < _MAX_READINGS:
             values.append(value)
@@ -47,11 +50,10 @@ class EnvironmentReader:
         """One value for each key whose readings agree."""
         settled = {}
         for key, (values, trust) in self._readings.items():
-            if (
-                key in ("listed", "linux_loader")
-                or key.startswith(UNAVAILABLE)
-                or UNAVAILABLE + key in self._readings
-            ):
+            # An installer did not find such a package, so its version was only a wish.
+            if UNAVAILABLE + key in self._readings:
+                continue
+            if key in _SIGNS or key.startswith(UNAVAILABLE):
                 continue
             if key == "platform":
                 folders, _ = self._readings.get("site_packages", ([""], trust))
@@ -66,32 +68,40 @@ class EnvironmentReader:
 
     def finish(self) -> LoggedEnvironment:
         values = self._settled()
-        keys = ("gpu", "driver", "python", "platform", "site_packages", "embedded_python")
-        fields = {key: values.pop(key, None) for key in keys}
-        cuda = values.pop("cuda", None)
-        if cuda and TORCH in values and "+" not in values[TORCH]:
-            values[TORCH] += f"+cu{cuda.replace('.', '')}"
-        conda = values.pop("conda", None) is not None
-        container = values.pop("container", None) is not None
-        amd = values.pop("amd", None) is not None and not (fields["gpu"] or fields["driver"])
-        jetson = values.pop("jetson", None) is not None
-        # Programs on Windows itself advise WSL too.
-        wsl = values.pop("wsl", None) is not None and (fields["site_packages"] or "/").startswith("/")
+        gpu, driver = values.pop("gpu", None), values.pop("driver", None)
+        python, platform = values.pop("python", None), values.pop("platform", None)
+        site_packages = values.pop("site_packages", None)
+        embedded_python = values.pop("embedded_python", None)
+        cuda_of_torch = values.pop("cuda", None)
+
+        packages, system = {}, {}
+        for key, version in sorted(values.items()):
+            if key.startswith(SYSTEM):
+                system[key.removeprefix(SYSTEM)] = version
+            else:
+                packages[key] = version
+        if cuda_of_torch and TORCH in packages and "+" not in packages[TORCH]:
+            packages[TORCH] += f"+cu{cuda_of_torch.replace('.', '')}"
+
+        seen = self._readings.keys()
+        has_nvidia = bool(gpu or driver)
         # People name their laptop too when the program ran elsewhere, so any other sign outweighs that.
-        ran_elsewhere = fields["gpu"] or fields["driver"] or "linux_loader" in self._readings
-        if values.pop("apple", None) is not None and not ran_elsewhere:
-            fields["platform"] = fields["platform"] or MACOS
-        system = {
-            key.removeprefix(SYSTEM): values.pop(key) for key in sorted(values) if key.startswith(SYSTEM)
-        }
+        if "apple" in seen and not (platform or has_nvidia or "linux_loader" in seen):
+            platform = MACOS
         return LoggedEnvironment(
-            **fields,
-            amd=amd,
-            jetson=jetson,
-            wsl=wsl,
-            conda=conda,
-            container=container,
-            packages=dict(sorted(values.items())),
+            gpu=gpu,
+            driver=driver,
+            python=python,
+            platform=platform,
+            site_packages=site_packages,
+            embedded_python=embedded_python,
+            amd="amd" in seen and not has_nvidia,
+            jetson="jetson" in seen,
+            # Programs on Windows itself advise WSL too.
+            wsl="wsl" in seen and (site_packages or "/").startswith("/"),
+            conda="conda" in seen,
+            container="container" in seen,
+            packages=packages,
             system=system,
         )
 

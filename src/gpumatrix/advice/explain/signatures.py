@@ -58,6 +58,10 @@ class Signature(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     source: str  # where one of its wordings was read
 
     @property
+    def is_vague(self) -> bool:
+        return self.role == "symptom" or self.breadth >= Breadth.WORDING
+
+    @property
     def depends_on_gpu(self) -> bool:
         return self.gpu_unknown or self.gpu_below is not None or self.gpu_from is not None
 

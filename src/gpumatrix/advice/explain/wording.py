@@ -39,6 +39,19 @@ def fit_wording(fix: str, failure: Failure) -> str:
     for engine, option in _GPU_OPTIONS.items():
         if engine in failure.surroundings.lower():
             fix = fix.replace("`--gpus all`", f"`{option}`")
+    fix = _with_caveats(fix, failure)
+    if failure.framework:
+        fix = fix.replace("TORCH_CUDA_ARCH_LIST", "its list of CUDA archs")
+    if failure.on_windows:
+        fix = _LINUX_DRIVER.sub(lambda found: on_windows(found[0]), fix)
+    sentences = _SENTENCE_END.split(fix)
+    kept = [sentence for sentence in sentences if not _is_for_other_system(sentence, failure)]
+    # The first sentence is the cure itself, and the rest make no sense without it.
+    return " ".join(kept) if kept[:1] == sentences[:1] else fix
+
+
+def _with_caveats(fix: str, failure: Failure) -> str:
+    """Adds what a step needs besides under Compose, WSL, Colab, a container or uv."""
     if "`--gpus all`" in fix and _COMPOSE.search(failure.surroundings):
         fix += _GPU_IN_COMPOSE
     if failure.setup.wsl and failure.cause is Cause.DRIVER_TOO_OLD and fix and "WSL" not in fix:
@@ -49,14 +62,7 @@ def fit_wording(fix: str, failure: Failure) -> str:
         fix += " In a container, do this in its image, not on the host."
     if "pip install" in fix and failure.in_uv_project:
         fix += _UNDONE_BY_UV
-    if failure.framework:
-        fix = fix.replace("TORCH_CUDA_ARCH_LIST", "its list of CUDA archs")
-    if failure.on_windows:
-        fix = _LINUX_DRIVER.sub(lambda found: on_windows(found[0]), fix)
-    sentences = _SENTENCE_END.split(fix)
-    kept = [sentence for sentence in sentences if not _is_for_other_system(sentence, failure)]
-    # The first sentence is the cure itself, and the rest make no sense without it.
-    return " ".join(kept) if kept[:1] == sentences[:1] else fix
+    return fix
 
 
 def _with_last_driver(fix: str, gpu: str) -> str:

@@ -71,10 +71,10 @@ _OLDEST_TABLED = "1.7"
 class _TorchQuery(NamedTuple):
     target: Target
     python: str | None
-    releases: str
-    installed: str
+    releases: str  # a specifier, or "" for any
+    installed: str  # the log's torch, or ""
     near: str  # the release to stay close to, or "" for the newest
-    beside: str
+    beside: str  # a further package that must stay in the stack, or ""
     gpu_is_guessed: bool
     needs_label: bool  # PyPI's own build will not do, as on Windows, where that has no CUDA
     gpu_is_logged: bool  # neither guessed nor an example
@@ -111,7 +111,7 @@ def install_torch(failure: Failure, releases: str = "") -> str:
         if installed or releases:
             return command
         return _with_note(command, "if the application pins another torch, take that one's CUDA build")
-    command = f'`{any_cuda_build(failure)} "torch{releases}" torchvision torchaudio`'
+    command = f'`{_any_cuda_build(failure)} "torch{releases}" torchvision torchaudio`'
     if releases and setup.gpu not in (None, CPU) and command_for(failure):
         return f"{command} (but no such torch is known to run on {setup.gpu}, so prefer another cure)"
     return command
@@ -142,7 +142,7 @@ def _with_note(command: str, note: str) -> str:
     return f"{command[:-1]}; {note})" if command.endswith(")") else f"{command} ({note})"
 
 
-def any_cuda_build(failure: Failure) -> str:
+def _any_cuda_build(failure: Failure) -> str:
     """How a command begins that names no build of torch. PyPI's has no CUDA on Windows."""
     return "uv pip install --torch-backend auto" if failure.setup.may_be_windows else "pip install"
 
@@ -191,9 +191,16 @@ def command_for(failure: Failure, releases: str = "", beside: str = "", gpu: str
     near = installed or ("" if beside or "<" in releases else likely_release(failure))
     for candidate in [gpu] if gpu else _LIKELY_GPUS:
         target = Target(candidate, driver or assumed_driver, platform)
-        is_logged = candidate == setup.gpu
         query = _TorchQuery(
-            target, setup.python, releases, installed, near, beside, not gpu, needs_label, is_logged
+            target,
+            setup.python,
+            releases,
+            installed,
+            near,
+            beside,
+            gpu_is_guessed=not gpu,
+            needs_label=needs_label,
+            gpu_is_logged=candidate == setup.gpu,
         )
         suggestion = _search(query)
         if suggestion and (gpu or not suggestion.needs_other_driver):
@@ -239,22 +246,21 @@ def _described(suggestion: Suggestion, python: str | None, says_driver: bool) ->
 @lru_cache(maxsize=64)
 def _search(query: _TorchQuery) -> Suggestion | None:
     catalog = load_catalog()
-    target, python, releases, installed, near, beside, is_guess, *_ = query
+    target, near = query.target, query.near
     # A GPU that is only guessed is no reason to leave the user's own build or release.
-    would_move = cuda_of(local_label(installed)) or (
-        near and not build_for_gpu(near, target.gpu, target.platform)
-    )
-    if is_guess and target.gpu == _LIKELY_GPUS[0] and would_move:
+    has_own_build = bool(cuda_of(local_label(query.installed)))
+    lacks_build = bool(near) and not build_for_gpu(near, target.gpu, target.platform)
+    if query.gpu_is_guessed and target.gpu == _LIKELY_GPUS[0] and (has_own_build or lacks_build):
         return None
     fallback = None
     for tried, torch in enumerate(_candidates(query)):
-        pins = {
-            TORCH: torch,
-            **{name: made_for(name, torch) for name in filter(None, (*COMPANIONS, beside))},
-        }
-        question = Question(target, python, pins)
+        pins = {TORCH: torch}
+        for package in (*COMPANIONS, query.beside):
+            if package:
+                pins[package] = made_for(package, torch)
+        question = Question(target, query.python, pins)
         suggestion = nearest_stack(resolve(question, catalog), question, catalog, None)
-        if suggestion and _keeps(suggestion, releases, beside):
+        if suggestion and _keeps(suggestion, query.releases, query.beside):
             if not suggestion.needs_other_driver:
                 return suggestion
             fallback = fallback or suggestion
@@ -278,24 +284,14 @@ def _keeps(suggestion: Suggestion, releases: str, beside: str) -> bool:
 
 def _candidates(query: _TorchQuery) -> Iterator[str]:
     """Builds that may suit the GPU and the driver: the nearest release first, or else the newest."""
-    catalog = load_catalog()
-    target, python, releases, installed, near, *_ = query
-    versions = [
-        wheel.version for wheel in installable(catalog, TORCH, python) if within(wheel.version, releases)
-    ]
-    if query.gpu_is_logged:
-        # Where no torch for this Python covers the GPU, the Python has to change.
-        versions = [each for each in versions if build_for_gpu(each, target.gpu, target.platform)]
-    versions = versions or [each for each in reversed(catalog.versions(TORCH)) if within(each, releases)]
-    if near:
-        versions = by_distance(versions, near)
+    target = query.target
     others = []
-    for version in versions:
+    for version in _releases_to_try(query):
         line = line_of(version)
         if line is None or not build_for_gpu(version, target.gpu, target.platform):
             continue
-        builds = list(builds_of_torch(version, target, local_label(installed)))
-        if not installed:
+        builds = list(builds_of_torch(version, target, local_label(query.installed)))
+        if not query.installed:
             # Where no build is to be kept, one whose libraries know the GPU comes before PyPI's.
             builds.sort(
                 key=lambda each: not toolkit_knows(cuda_of(local_label(labelled(each))) or "", target.gpu)
@@ -303,15 +299,26 @@ def _candidates(query: _TorchQuery) -> Iterator[str]:
         for build in builds:
             if query.needs_label and not local_label(build):
                 build = f"{build}+{line.default}"
-            cuda = cuda_of(local_label(build) or line.default) or ""
-            if (
-                _suits(cuda, target)
-                and has_code(version, local_label(build) or line.default, target) is not False
-            ):
+            backend = local_label(build) or line.default
+            if _suits(cuda_of(backend) or "", target) and has_code(version, backend, target) is not False:
                 yield build
                 break
             others.append(build)
     yield from others
+
+
+def _releases_to_try(query: _TorchQuery) -> list[str]:
+    catalog, target = load_catalog(), query.target
+    versions = []
+    for wheel in installable(catalog, TORCH, query.python):
+        if not within(wheel.version, query.releases):
+            continue
+        if not query.gpu_is_logged or build_for_gpu(wheel.version, target.gpu, target.platform):
+            versions.append(wheel.version)
+    if not versions:
+        # Where no torch for this Python covers the GPU, the Python has to change.
+        versions = [each for each in reversed(catalog.versions(TORCH)) if within(each, query.releases)]
+    return by_distance(versions, query.near) if query.near else versions
 
 
 def has_code(release: str, backend: str, target: Target) -> bool | None:

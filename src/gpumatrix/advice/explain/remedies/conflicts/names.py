@@ -55,6 +55,7 @@ _IN_A_BATCH = ("input_ids", "attention_mask", "token_type_ids", "labels", "pixel
 _NEVER_PICKLED = re.compile(r"Tokenizer|Cache|Trainer|Accelerator")
 _MAX_HOMES = 40
 _CALLED_CLASS = re.compile(r"\b([A-Z]\w+)\(")
+_SHORTEST_TELLING_NAME = 5
 
 
 def missing_name(failure: Failure) -> Advice | None:
@@ -108,7 +109,7 @@ def _new_home(table: NameTable, module: str, name: str) -> str:
 
     homes = table.modules_with(name, latest(releases) << 1)
     # Among many, most have only imported it.
-    if not (0 < len(homes) < _MAX_HOMES and len(name) > 4):
+    if not (0 < len(homes) < _MAX_HOMES and len(name) >= _SHORTEST_TELLING_NAME):
         return ""
     return f"import it from {min(homes, key=distance)}"
 
@@ -149,7 +150,7 @@ def _member(failure: Failure) -> Lookup | None:
         # A release knows its own members, so an object that lacks one was pickled by an earlier release.
         if asker_of(failure) == table.distribution and exists & (oldest(releases) - 1):
             instead = f"set {name} on the loaded object, or save only its state_dict and build it anew"
-            return Lookup(table, f"{class_}.{name}", releases, True, instead)
+            return Lookup(table, f"{class_}.{name}", releases, must_lack=True, in_later_releases=instead)
         return Lookup(table, f"{class_}.{name}", releases, may_be_pickled=not _NEVER_PICKLED.search(class_))
     return _inherited_member(class_, name, failure)
 
@@ -204,7 +205,11 @@ def _parameter(failure: Failure) -> Lookup | None:
             instead = f"pass {renamed[0]}" if renamed else "leave that argument out, or use its successor"
             is_gone = unexpected and not releases & table.newest
             return Lookup(
-                table, f"{function}({name}=...)", releases, not unexpected, instead if is_gone else ""
+                table,
+                f"{function}({name}=...)",
+                releases,
+                must_lack=not unexpected,
+                in_later_releases=instead if is_gone else "",
             )
     if not unexpected or method == "__init__" or name in _IN_A_BATCH:
         return None
@@ -227,11 +232,17 @@ def _of_a_trainer(function: str, name: str, failure: Failure) -> Lookup | None:
 def _passed_to_override(table: NameTable, method: str, name: str) -> Lookup | None:
     """The library passes a new argument to a method that the application has overridden."""
     added = [table.parameter(owner, name) for owner in table.methods_with(method, name)]
-    added = [releases for releases in added if releases and not releases & 1]
+    added = [releases for releases in added if releases and not releases & table.first]
     if not added:
         return None
     first = min(oldest(releases) for releases in added)
-    return Lookup(table, f"{method}({name}=...)", table.all & ~(first - 1), True, f"accept {name} there")
+    return Lookup(
+        table,
+        f"{method}({name}=...)",
+        table.all & ~(first - 1),
+        must_lack=True,
+        in_later_releases=f"accept {name} there",
+    )
 
 
 def _outgrown_override(failure: Failure) -> Lookup | None:
@@ -247,7 +258,13 @@ def _outgrown_override(failure: Failure) -> Lookup | None:
         if present:
             name = max(present, key=lambda name: oldest(added[name]))
             instead = f"accept {name} in {match[1]}.{match[2]}, or upgrade the package that defines it"
-            return Lookup(table, f"{base}.{match[2]}({name}=...)", added[name], True, instead)
+            return Lookup(
+                table,
+                f"{base}.{match[2]}({name}=...)",
+                added[name],
+                must_lack=True,
+                in_later_releases=instead,
+            )
     return None
 
 

@@ -36,6 +36,9 @@ _CLASS = re.compile(r"'([A-Z]\w+)' object has no attribute|TypeError: ([A-Z]\w+)
 _IN_TOP_MODULE = re.compile(r"module '\w+' has no attribute")
 _NO_SUBMODULE = re.compile(r"No module named '((\w+)\.[\w.]+)'")
 _IMPORTED = re.compile(r"cannot import name '(\w+)' from '([\w.]+)'")
+_NAME_OR_CALL_FAILED = re.compile(
+    r"\(\) (?:got|takes|missing)|has no attribute|cannot import|No module named"
+)
 
 
 def packages_out_of_step(failure: Failure) -> Advice | None:
@@ -47,9 +50,7 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
             f"newer of the two, {upgrade(package)}.",
             f"The checkpoint names a class that the installed {package} does not have.",
         )
-    if "partially initialized" in failure.line or not re.search(
-        r"\(\) (?:got|takes|missing)|has no attribute|cannot import|No module named", failure.line
-    ):
+    if "partially initialized" in failure.line or not _NAME_OR_CALL_FAILED.search(failure.line):
         return None
     named = _PROVIDER.search(failure.line)
     if named and named[1] in sys.stdlib_module_names:
@@ -57,59 +58,11 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
             "Use the Python that the application names, or take a release of {package} that supports yours.",
             f"{named[1]} is part of Python itself, so the code was written for another Python.",
         )
-    packages = [distribution_of(name) for name in failure.packages if name != TORCH]
-    asker = failure.package if failure.package != TORCH else None
-    provider = (
-        distribution_of(named[1]) if named else next((name for name in packages if name != asker), None)
-    )
-    provider = provider or _owner_of_class(failure)
+    asker, provider = _two_sides(failure)
     if provider == "triton":
         return None  # Its release follows from torch's, as the signature says.
-    if not provider and asker in (*_MODEL_LOADERS, *COMPANIONS) and not is_importing(failure.frames):
-        # Nothing lies below it, so what does not fit is the code or the model above.
-        asker, provider = None, asker
-    if not provider and not asker and _OF_A_MODEL.search(failure.line):
-        provider = "transformers"
-    if provider in (TORCH, *COMPANIONS):
-        # `pip install -U torch` would leave its companions behind, and on Windows bring a CPU build.
-        fix = (
-            f"The log does not say whether {provider} is too old or too new: compare `pip show {provider}` "
-            f"with the date of {asker or 'the code'}. Keep torch and install a release of "
-            f"{asker or 'the code'} from its time, or install the torch of that date together with its "
-            "companions."
-        )
-    elif provider == "jax":
-        fix = (
-            "Code mostly fails this way beside a jax that is newer than itself. Install jax and jaxlib as "
-            f"they were when {asker or 'the code'} came out, or upgrade that and keep jax."
-        )
-    elif _is_in_no_release(failure):
-        fix = (
-            f"No recent release of {provider} is known to have that name, so upgrading it may not help. "
-            f"Update {asker or 'the code'}, or install the {provider} that it pins, which may be an old one "
-            "or a fork."
-        )
-    elif asker and provider and asker != provider:
-        # Much else is built on a framework, so it stays.
-        both = "" if provider in FRAMEWORKS else f", and {provider} with it"
-        fix = (
-            "The log does not say which of the two is behind; `pip list` gives their releases. Install those "
-            f"that the application pins, or else the {provider} that was current when your {asker} came out. "
-            f"If the application allows, you can instead {upgrade(asker)}{both}."
-        )
-    elif asker:
-        fix = (
-            "The log does not say which release is out of step. Install those that the application pins, or "
-            f"else the libraries under {asker} as they were when your {asker} came out. If the application "
-            f"allows, you can instead {upgrade(asker)}."
-        )
-    elif provider:
-        fix = (
-            f"The log does not say whether {provider} is too old or too new; `pip list` gives yours. Install "
-            "the one that the application pins, or that of the code's date. If the code is the newer of the "
-            f"two, {upgrade(provider)}."
-        )
-    else:
+    fix = _bring_into_step(asker, provider, failure)
+    if fix is None:
         return None
     if _IN_TOP_MODULE.search(failure.line):
         fix += " A file of yours with the package's name does the same."
@@ -122,6 +75,66 @@ def packages_out_of_step(failure: Failure) -> Advice | None:
             f"{as_clause(fix)}"
         )
     return Advice(fix)
+
+
+def _two_sides(failure: Failure) -> tuple[str | None, str | None]:
+    """The package whose code asked for something, and the one that should have provided it."""
+    asker = failure.package if failure.package != TORCH else None
+    if named := _PROVIDER.search(failure.line):
+        return asker, distribution_of(named[1])
+    for name in failure.packages:
+        if name != TORCH and distribution_of(name) != asker:
+            return asker, distribution_of(name)
+    if owner := _owner_of_class(failure):
+        return asker, owner
+    if asker in (*_MODEL_LOADERS, *COMPANIONS) and not is_importing(failure.frames):
+        # Nothing lies below it, so what does not fit is the code or the model above.
+        return None, asker
+    if not asker and _OF_A_MODEL.search(failure.line):
+        return None, "transformers"
+    return asker, None
+
+
+def _bring_into_step(asker: str | None, provider: str | None, failure: Failure) -> str | None:
+    if provider in (TORCH, *COMPANIONS):
+        # `pip install -U torch` would leave its companions behind, and on Windows bring a CPU build.
+        return (
+            f"The log does not say whether {provider} is too old or too new: compare `pip show {provider}` "
+            f"with the date of {asker or 'the code'}. Keep torch and install a release of "
+            f"{asker or 'the code'} from its time, or install the torch of that date together with its "
+            "companions."
+        )
+    if provider == "jax":
+        return (
+            "Code mostly fails this way beside a jax that is newer than itself. Install jax and jaxlib as "
+            f"they were when {asker or 'the code'} came out, or upgrade that and keep jax."
+        )
+    if _is_in_no_release(failure):
+        return (
+            f"No recent release of {provider} is known to have that name, so upgrading it may not help. "
+            f"Update {asker or 'the code'}, or install the {provider} that it pins, which may be an old one "
+            "or a fork."
+        )
+    if asker and provider and asker != provider:
+        both = "" if provider in FRAMEWORKS else f", and {provider} with it"
+        return (
+            "The log does not say which of the two is behind; `pip list` gives their releases. Install those "
+            f"that the application pins, or else the {provider} that was current when your {asker} came out. "
+            f"If the application allows, you can instead {upgrade(asker)}{both}."
+        )
+    if asker:
+        return (
+            "The log does not say which release is out of step. Install those that the application pins, or "
+            f"else the libraries under {asker} as they were when your {asker} came out. If the application "
+            f"allows, you can instead {upgrade(asker)}."
+        )
+    if provider:
+        return (
+            f"The log does not say whether {provider} is too old or too new; `pip list` gives yours. Install "
+            "the one that the application pins, or that of the code's date. If the code is the newer of the "
+            f"two, {upgrade(provider)}."
+        )
+    return None
 
 
 def _is_in_no_release(failure: Failure) -> bool:
@@ -186,19 +199,20 @@ def failed_between_packages(failure: Failure) -> Advice | None:
             f"{loader} finds the model's files or code laid out as for another of its releases.",
             Cause.VERSION_CONFLICT,
         )
-    importing = [index for index, frame in enumerate(failure.frames) if frame.function == "<module>"]
-    importer = failure.frames[importing[-1]].package if importing else None
-    raiser = failure.frames[-1].package
-    if (
-        not (importer and raiser)
-        or importer == raiser
-        or failure.frames[importing[-1]].path.endswith("__main__.py")
-    ):
+    return _failed_while_imported(failure)
+
+
+def _failed_while_imported(failure: Failure) -> Advice | None:
+    """The top-level code of one package fails in another, with none of the application's in between."""
+    starts = [index for index, frame in enumerate(failure.frames) if frame.function == "<module>"]
+    if not starts:
         return None
-    if (
-        not all(frame.package for frame in failure.frames[importing[-1] :])
-        or "main()" in failure.surroundings
-    ):
+    frames = failure.frames[starts[-1] :]
+    importer, raiser = frames[0].package, frames[-1].package
+    if not (importer and raiser) or importer == raiser or not all(frame.package for frame in frames):
+        return None
+    # A package that is run as a program has top-level code too, and that acts on the user's input.
+    if frames[0].path.endswith("__main__.py") or "main()" in failure.surroundings:
         return None
     importer, raiser = distribution_of(importer), distribution_of(raiser)
     return Advice(

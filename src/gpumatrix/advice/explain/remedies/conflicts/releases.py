@@ -35,7 +35,7 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
     table, package = found.table, found.table.distribution
     good = found.releases
     if found.must_lack:
-        good = oldest(found.releases) - 1
+        good = oldest(found.releases) - 1  # all the releases before it came
     asker = asker_of(failure)
     version = failure.installed(package)
     installed = table.bit_of(version)
@@ -43,29 +43,17 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
     if not good:
         return None
     # Nobody has the first release of a table by accident, so a name that only it lacks is no sign of age.
-    is_everywhere = good | 1 == table.all and not (predates_table or installed == 1)
+    is_everywhere = good | table.first == table.all and not (predates_table or installed == table.first)
     if is_everywhere or good & installed or (asker == package and _is_import(failure)):
         return _not_the_release(found, failure)
 
     since, until, back_in = _run_to_move_to(table, good)
     if predates_table and not found.must_lack:
         since = since or table.releases[0]
-    if found.must_lack:
-        message = f"{package} {until} introduced {found.name}, and this code or checkpoint is older."
-    elif until and since and numbers(version or "") < numbers(until):
-        message = f"{found.name} is in {package} from {since}, and gone from {until} on."
-    elif until:
-        message = f"{found.name} is gone from {package} {until} on."
-    else:
-        message = f"{found.name} is in {package} from {since} on, so the installed release is probably older."
+    message = _history(found, since, until, version)
     if back_in:
         message += f" {back_in} has the name again."
-    is_major_behind = since and numbers(table.releases[-1])[0] > numbers(since)[0]
-    if until is None and since and is_major_behind and package not in _MOVE_WITH_TORCH:
-        # Code that needs a name of one major release was seldom written for the next.
-        releases = f">={since},<{numbers(since)[0] + 1}"
-    else:
-        releases = ",".join(filter(None, (since and f">={since}", until and f"<{until}")))
+    releases = _specifier(table, since, until)
 
     if package == "triton" and asker == TORCH and TORCH in failure.setup.packages:
         return Advice(
@@ -87,6 +75,32 @@ def move_to_release(found: Lookup, failure: Failure) -> Advice | None:
     if found.may_be_pickled and since and not failure.frames:
         steps.append("If the object was loaded from a pickle, install the release that saved it instead.")
     return Advice(" ".join(steps), message, Cause.VERSION_CONFLICT)
+
+
+def _history(found: Lookup, since: str | None, until: str | None, version: str) -> str:
+    """When the name came or went, as far as that explains the installed version's error."""
+    package = found.table.distribution
+    if found.must_lack:
+        return f"{package} {until} introduced {found.name}, and this code or checkpoint is older."
+    if until and since and numbers(version) < numbers(until):
+        return f"{found.name} is in {package} from {since}, and gone from {until} on."
+    if until:
+        return f"{found.name} is gone from {package} {until} on."
+    return f"{found.name} is in {package} from {since} on, so the installed release is probably older."
+
+
+def _specifier(table: NameTable, since: str | None, until: str | None) -> str:
+    if since and not until and table.distribution not in _MOVE_WITH_TORCH:
+        # Code that needs a name of one major release was seldom written for the next.
+        next_major = numbers(since)[0] + 1
+        if numbers(table.releases[-1])[0] >= next_major:
+            until = str(next_major)
+    clauses = []
+    if since:
+        clauses.append(f">={since}")
+    if until:
+        clauses.append(f"<{until}")
+    return ",".join(clauses)
 
 
 def _steps_back(found: Lookup, releases: str, failure: Failure) -> list[str]:
@@ -172,8 +186,9 @@ def _not_the_release(found: Lookup, failure: Failure) -> Advice | None:
     first = found.table.releases[oldest(found.releases).bit_length() - 1]
     # The installed release may be older than the table, unless the package fails on a name of its own.
     may_be_older = not version and asker_of(failure) != package and not found.name.endswith("._C")
-    if may_be_older and package == TORCH and not within(failure.setup.python or "", "<3.9"):
-        may_be_older = not failure.setup.python
+    if may_be_older and package == TORCH and failure.setup.python:
+        # A torch from before the table has no wheels for a later Python.
+        may_be_older = within(failure.setup.python, "<3.9")
     if_older = f"If `pip show {package}` gives a release before {first}, upgrade it. " if may_be_older else ""
     if "attribute" in failure.line and found.table.module(found.name):
         return Advice(

@@ -185,27 +185,38 @@ def misspelt_setting(failure: Failure) -> Advice | None:
 
 def name_clash(failure: Failure) -> Advice | None:
     """A module of the application has the name of a package, and Python took the wrong one."""
+    return _clash_in_import(failure) or _clash_with_datasets(failure)
+
+
+def _clash_in_import(failure: Failure) -> Advice | None:
     imported = _IMPORTED_FROM.search(failure.line)
-    if imported and "-packages" in imported[2] and imported[1] in load_lists()["folder_names"]:
+    if imported is None:
+        return None
+    module, path, init_file = imported.groups()
+    if "-packages" in path and module in load_lists()["folder_names"]:
         return Advice(
             f"Run from the application's top folder, or put that first on PYTHONPATH, and give its "
-            f"{imported[1]} folder an __init__.py. Uninstall the other if you installed it by mistake.",
-            f"An installed package called {imported[1]} probably hides the application's own module.",
+            f"{module} folder an __init__.py. Uninstall the other if you installed it by mistake.",
+            f"An installed package called {module} probably hides the application's own module.",
             Cause.NOT_COMPATIBILITY,
         )
-    if imported and "-packages" not in imported[2] and is_on_the_index(distribution_of(imported[1])):
-        folder = dirname(re.sub(r"\\+", "/", imported[2]))
+    if "-packages" not in path and is_on_the_index(distribution_of(module)):
+        folder = dirname(re.sub(r"\\+", "/", path))
         # A package is a folder, so a single file of its name is not a clone of it.
-        is_file = not imported[3]
+        is_file = not init_file
         is_beside = any(dirname(frame.path) == folder for frame in failure.frames)
-        if is_file or (is_beside and load_table(imported[1])):
+        if is_file or (is_beside and load_table(module)):
             return Advice(
-                f"Rename the application's {imported[1]} in {folder or 'this folder'}, and delete the "
+                f"Rename the application's {module} in {folder or 'this folder'}, and delete the "
                 "__pycache__ beside it.",
-                f"The application's own {imported[1]} hides the installed package of that name.",
+                f"The application's own {module} hides the installed package of that name.",
                 Cause.NOT_COMPATIBILITY,
             )
-    # Many research repositories have a folder called datasets.
+    return None
+
+
+def _clash_with_datasets(failure: Failure) -> Advice | None:
+    """Many research repositories have a folder called datasets."""
     wanted, table = _OF_DATASETS.search(failure.line), load_table("datasets")
     if wanted and table and not failure.package and not table.name("datasets", wanted[1] or wanted[2]):
         return Advice(

@@ -71,27 +71,15 @@ def no_code_for_gpu(failure: Failure) -> Advice | None:
 
 def _no_code(gpu: str | None, failure: Failure) -> Advice:
     covered = torch_covers(gpu, failure) if gpu else None
-    torch = failure.setup.packages.get(TORCH)
-    in_image = " In a container, take or build an image with that torch." if failure.setup.container else ""
     if _TORCH_COMPLAINS.search(failure.surroundings):
-        if covered and cuda_of(local_label(str(torch))) and not is_dropping(gpu, failure):
-            return Advice(
-                'Run `python -c "import torch; print(torch.__file__, torch.cuda.get_arch_list())"` with the '
-                "program's own Python, and install that build there. A launcher may reinstall its own torch.",
-                f"torch {torch} covers {gpu}, so the program probably ran with another torch.",
-            )
-        fix = other_torch(gpu, failure)
-        if gpu == "sm_50" and "no longer" in failure.line and "minimum" not in failure.surroundings:
-            fix += " If it is torch 0.3, which left this GPU out too, take 0.4.1."
-        return Advice(fix + in_image)
+        return _torch_lacks_code(gpu, covered, failure)
     if covered is False and not failure.framework:
-        return Advice(f"{other_torch(gpu, failure)} Then rebuild any extension that you compiled.{in_image}")
+        return Advice(
+            f"{other_torch(gpu, failure)} Then rebuild any extension that you compiled.{_in_image(failure)}"
+        )
     extension, with_torch = extension_that_failed(failure), uses_torch(failure)
-    if (
-        "invalid device function" in failure.line
-        and (extension or with_torch)
-        and "/THC/" not in failure.line
-    ):
+    is_invalid_function = "invalid device function" in failure.line
+    if is_invalid_function and (extension or with_torch) and "/THC/" not in failure.line:
         return Advice(
             f"Most often {extension or 'an extension'} was compiled with another CUDA than torch's, or for "
             f"another GPU. Make `nvcc --version` match torch.version.cuda, {REBUILD}. If {TRY_TORCH} fails "
@@ -99,19 +87,44 @@ def _no_code(gpu: str | None, failure: Failure) -> Advice:
         )
     if extension:
         return for_extension(extension, gpu, covered, failure)
-    if with_torch is False or (with_torch is None and "invalid device function" in failure.line):
+    if with_torch is False or (with_torch is None and is_invalid_function):
         return Advice(for_program(gpu, failure))
+    return _torch_or_extension(gpu, covered, failure)
+
+
+def _torch_lacks_code(gpu: str | None, covered: bool | None, failure: Failure) -> Advice:
+    """torch itself has said that it does not support the GPU."""
+    torch = failure.installed(TORCH)
+    if covered and cuda_of(local_label(torch)) and not is_dropping(gpu, failure):
+        return Advice(
+            'Run `python -c "import torch; print(torch.__file__, torch.cuda.get_arch_list())"` with the '
+            "program's own Python, and install that build there. A launcher may reinstall its own torch.",
+            f"torch {torch} covers {gpu}, so the program probably ran with another torch.",
+        )
+    fix = other_torch(gpu, failure)
+    if gpu == "sm_50" and "no longer" in failure.line and "minimum" not in failure.surroundings:
+        fix += " If it is torch 0.3, which left this GPU out too, take 0.4.1."
+    return Advice(fix + _in_image(failure))
+
+
+def _in_image(failure: Failure) -> str:
+    return " In a container, take or build an image with that torch." if failure.setup.container else ""
+
+
+def _torch_or_extension(gpu: str | None, covered: bool | None, failure: Failure) -> Advice:
+    """The log names no extension, so the fix begins with whichever of the two is likelier."""
+    torch = failure.installed(TORCH)
     if is_dropping(gpu, failure):
         return Advice(f"{other_torch(gpu, failure)} If an extension failed and not torch, {REBUILD}.")
     if _IN_AN_EXTENSION.search(failure.line):
         return Advice(f"The kernel is an extension's: {REBUILD}.")
     if covered:
+        which = f"torch {torch}" if torch else "Any torch of that time"
         return Advice(
             "Keep torch. Upgrade or turn off the extension that failed, such as xformers or flash-attn. If "
             f"you compiled it, {REBUILD}. "
             "`gpumatrix doctor` shows which file lacks the code, and whether this torch is the one in use.",
-            f"{f'torch {torch}' if torch else 'Any torch of that time'} covers {gpu}, so the kernel that "
-            "lacks code for it is probably an extension's.",
+            f"{which} covers {gpu}, so the kernel that lacks code for it is probably an extension's.",
         )
     is_newest = gpu and not torch and gpu_order(gpu) >= BLACKWELL
     if is_newest or failure.on_jetson or toolkit_dropped("12.0", gpu or ""):

@@ -200,22 +200,7 @@ def ptx_too_new(failure: Failure) -> Advice | None:
     """Unlike compiled code, PTX needs a driver as new as its own toolkit, whatever CUDA torch has."""
     if not _PTX_REFUSED.search(failure.message):
         return None
-    toolkits, branches = _toolkits(), _branches()
-    if stated := _PTX_VERSIONS.search(failure.message):
-        isas = {cuda: numbers(each["isa"]) for cuda, each in toolkits.items() if "isa" in each}
-        compiled = [cuda for cuda, isa in isas.items() if isa <= numbers(stated[2])]
-        later = [cuda for cuda, isa in isas.items() if isa >= numbers(stated[1])][:1]
-    elif driver := failure.setup.driver:
-        compiled = _toolkits_up_to(driver)
-        later = [cuda for cuda in toolkits if cuda not in compiled]
-        # The list reaches as far as the machine's own toolkit, which most often made the code.
-        own = [cuda for cuda in later[_LATER_TOOLKITS_NAMED:] if cuda == failure.setup.system.get("cuda")]
-        later = later[:_LATER_TOOLKITS_NAMED] + own
-    elif (toolkit := failure.setup.system.get("cuda")) in branches and not failure.packages:
-        # Without a traceback through a wheel, the code was most likely compiled on this machine.
-        compiled, later = [], [str(toolkit)]
-    else:
-        return None
+    compiled, later = _toolkits_around_limit(failure)
     if not later:
         return None
     limit = f"CUDA {compiled[-1]} or older" if compiled else "the CUDA that `nvidia-smi` shows"
@@ -223,13 +208,35 @@ def ptx_too_new(failure: Failure) -> Advice | None:
     if fix := _no_driver_helps(later[0], "compile or install {package} with an older CUDA", failure):
         return Advice(fix, message)
     later = [cuda for cuda in later if not toolkit_dropped(cuda, failure.setup.gpu or "")]
-    needs = ", ".join(f"{branches[cuda]} for CUDA {cuda}" for cuda in later)
+    needs = ", ".join(f"{_branches()[cuda]} for CUDA {cuda}" for cuda in later)
     return Advice(
         f"Update the driver, best to the newest, and at least to that of the code's CUDA ({needs}). Or keep "
         f"it, and compile or install {{package}} with {limit}. On a data-centre GPU, the later CUDA's "
         "cuda-compat on LD_LIBRARY_PATH does too.",
         message,
     )
+
+
+def _toolkits_around_limit(failure: Failure) -> tuple[list[str], list[str]]:
+    """The toolkits whose PTX the driver compiles, and the later ones that the code may come from."""
+    toolkits, own = _toolkits(), failure.setup.system.get("cuda", "")
+    if stated := _PTX_VERSIONS.search(failure.message):
+        isas = {cuda: numbers(each["isa"]) for cuda, each in toolkits.items() if "isa" in each}
+        compiled = [cuda for cuda, isa in isas.items() if isa <= numbers(stated[2])]
+        later = [cuda for cuda, isa in isas.items() if isa >= numbers(stated[1])]
+        return compiled, later[:1]
+    if driver := failure.setup.driver:
+        compiled = _toolkits_up_to(driver)
+        later = [cuda for cuda in toolkits if cuda not in compiled]
+        named = later[:_LATER_TOOLKITS_NAMED]
+        # The list reaches as far as the machine's own toolkit, which most often made the code.
+        if own in later[_LATER_TOOLKITS_NAMED:]:
+            named.append(own)
+        return compiled, named
+    if own in toolkits and not failure.packages:
+        # Without a traceback through a wheel, the code was most likely compiled on this machine.
+        return [], [own]
+    return [], []
 
 
 def torch_needs_newer_driver(failure: Failure) -> Advice | None:

@@ -29,6 +29,9 @@ _USUAL_OVERHEAD = 2
 _CLEARLY_FREE = 1
 # A single array of more GiB than this is worth pointing out, whatever the machine.
 _LARGE = 16
+# From these shares of the GPU on, what others hold and what torch has cut up are worth the first step.
+_MUCH_ELSEWHERE = 1 / 4
+_MUCH_IN_PIECES = 1 / 8
 
 
 def with_sizes(advice: Advice, message: str, failure: Failure) -> Advice:
@@ -70,14 +73,15 @@ def _in_torch(failure: Failure) -> str:
     elsewhere = total - free - reserved
     # A message that was cut short may not say what torch has reserved.
     is_whole = any(regex.search(text) for regex in (_RESERVED, _UNUSED, _CACHED))
-    if is_whole and elsewhere > max(_USUAL_OVERHEAD, total / 4, requested - free):
+    if is_whole and elsewhere > max(_USUAL_OVERHEAD, total * _MUCH_ELSEWHERE, requested - free):
         return (
             f"{elsewhere:.1f} of the GPU's {total:.1f} GiB are held outside this process's torch, by other "
             "processes or by a library such as TensorFlow in this one. First choose a free GPU with "
             "CUDA_VISIBLE_DEVICES, or end your other processes that nvidia-smi lists."
         )
     would_fit = allocated + requested < total
-    if would_fit and reserved - allocated > max(requested, total / 8) and _has_allocator_settings(failure):
+    is_fragmented = reserved - allocated > max(requested, total * _MUCH_IN_PIECES)
+    if would_fit and is_fragmented and _has_allocator_settings(failure):
         # Expandable segments came with the newer wording, and Windows does not have them.
         can_expand = _UNUSED.search(text) and not failure.on_windows
         setting = "expandable_segments:True" if can_expand else "max_split_size_mb:128"

@@ -31,9 +31,11 @@ _MAJORS = range(9, NEWEST_MAJOR + 1)
 # data/drivers.toml gives the first toolkit from Turing on. Source: the release notes of these toolkits.
 _FIRST_TOOLKIT_BEFORE_TURING = {5: "7.0", 6: "8.0", 7: "9.0"}
 _FIRST_WITH_SUFFIX = {"a": "12.0", "f": "12.9"}
-# Current distributions and conda-forge have no older gcc.
+# Current distributions have no older gcc.
 _OLDEST_GCC_AT_HAND = 9
+_OLDEST_GCC_ON_CONDA = 8
 _WITHOUT_APT = re.compile(r"(?i)fedora|red ?hat|centos|rocky|\barch ?linux|manjaro|suse")
+_FERMI = 20
 
 
 def install_toolkit(failure: Failure, cuda: str | None = None) -> str:
@@ -132,7 +134,7 @@ def _old_arch(arch: int, failure: Failure) -> Advice:
     )
     if first is None or cuda >= (dropped,):
         message = f"This CUDA compiler has dropped {gpu}."
-        older = f"use a toolkit before CUDA {dropped}" if arch >= 20 else "use CUDA 6.5"
+        older = f"use a toolkit before CUDA {dropped}" if arch >= _FERMI else "use CUDA 6.5"
     elif cuda and cuda < numbers(first):
         message = f"This CUDA compiler is too old for {gpu}."
         older = f"use CUDA {first} or later"
@@ -197,7 +199,9 @@ def compiler_too_new(failure: Failure) -> Advice | None:
     if match := _NEWEST_GCC.search(failure.message):
         gcc = match[1]
     elif match := _GCC_LIMIT.search(failure.message):
-        gcc = str(int(match[2]) - (not match[1] or bool(match[3])))
+        # Both `<12` and `<=12.0.0` leave out every released gcc 12.
+        is_excluded = not match[1] or match[3]
+        gcc = str(int(match[2]) - 1) if is_excluded else str(int(match[2]))
     elif error := next((error for error in _HEADERS_TOO_NEW if error in failure.line), None):
         gcc = str(_HEADERS_TOO_NEW[error])
         message = "This nvcc cannot read the system's headers. Most often they are those of a gcc after {}."
@@ -211,18 +215,7 @@ def compiler_too_new(failure: Failure) -> Advice | None:
             )
     else:
         return None
-    if failure.setup.conda and numbers(gcc)[0] >= _OLDEST_GCC_AT_HAND - 1:
-        install = f"`conda install -c conda-forge gcc={gcc} gxx={gcc}`"
-    elif _WITHOUT_APT.search(failure.surroundings):
-        install = (
-            "take it from your distribution or from conda-forge (gcc and gxx), and name it in CC, CXX and "
-            "CUDAHOSTCXX, or with nvcc's -ccbin"
-        )
-    else:
-        install = (
-            f"`apt install gcc-{gcc} g++-{gcc}` and `export CC=gcc-{gcc} CXX=g++-{gcc} "
-            f"CUDAHOSTCXX=g++-{gcc}`; a Makefile must give nvcc `-ccbin g++-{gcc}`"
-        )
+    install = _install_gcc(gcc, failure)
     newer = "a newer CUDA toolkit; `nvcc --version` shows whether an old one comes first on PATH"
     if numbers(gcc)[0] < _OLDEST_GCC_AT_HAND:
         fix = f"Use {newer}. Or build with gcc {gcc}, where your system still has it: {install}."
@@ -231,3 +224,17 @@ def compiler_too_new(failure: Failure) -> Advice | None:
     if "CMake" in failure.surroundings:
         fix += " Then delete the build folder, since CMake remembers its compilers."
     return Advice(fix, message.format(gcc))
+
+
+def _install_gcc(gcc: str, failure: Failure) -> str:
+    if failure.setup.conda and numbers(gcc)[0] >= _OLDEST_GCC_ON_CONDA:
+        return f"`conda install -c conda-forge gcc={gcc} gxx={gcc}`"
+    if _WITHOUT_APT.search(failure.surroundings):
+        return (
+            "take it from your distribution or from conda-forge (gcc and gxx), and name it in CC, CXX and "
+            "CUDAHOSTCXX, or with nvcc's -ccbin"
+        )
+    return (
+        f"`apt install gcc-{gcc} g++-{gcc}` and `export CC=gcc-{gcc} CXX=g++-{gcc} "
+        f"CUDAHOSTCXX=g++-{gcc}`; a Makefile must give nvcc `-ccbin g++-{gcc}`"
+    )

@@ -33,8 +33,9 @@ def torch_covers(gpu: str, failure: Failure) -> bool | None:
     if torch is None:
         # Every build runs on Turing. Only those for CUDA 10 lack Ampere, and no Python after 3.10 has one.
         is_late = within(failure.setup.python or "", ">=3.11") or "TORCH_USE_CUDA_DSA" in failure.surroundings
-        newest = HOPPER if is_late and not failure.on_jetson else TURING + 1
-        return TURING <= gpu_order(gpu) < newest or None
+        if is_late and not failure.on_jetson and TURING <= gpu_order(gpu) < HOPPER:
+            return True
+        return True if gpu_order(gpu) == TURING else None
     if within(torch, "<1.7") and gpu_order(gpu) > TURING and not failure.torch_is_unreleased:
         return False
     line = line_of(torch)
@@ -107,7 +108,8 @@ def _for_unknown_gpu(failure: Failure) -> str:
     steps = [f"For an RTX 50, run {new}."] if new else []
     if torch_covers("sm_90", failure) is False and (hopper := first_build("sm_90", failure)):
         steps.append(f"For an H100, run {hopper}.")
-    steps += [f"For a GPU from the GTX 900, P100 and V100 to the RTX 40 and H100, run {old}."] if old else []
+    if old:
+        steps.append(f"For a GPU from the GTX 900, P100 and V100 to the RTX 40 and H100, run {old}.")
     if not steps:
         return "Install a torch that covers the GPU; `gpumatrix check --gpu GPU` names one."
     if TORCH not in failure.setup.packages:

@@ -43,6 +43,7 @@ _PYTHON_TAG_NEEDED = re.compile(r"matching Python \w+ tag \(e\.g\., `cp3(\d+)")
 _OF_TORCH = (TORCH, *COMPANIONS)
 # People give these to pip by mistake. Other modules' names may be distributions of their own.
 _MODULES = ("cv2", "pil", "yaml", "skimage")
+_NEWER_THAN_ANY_PYTHON = "4"
 
 
 def no_such_release(failure: Failure) -> Advice | None:
@@ -51,6 +52,7 @@ def no_such_release(failure: Failure) -> Advice | None:
         return None
     for reason in (
         _unreleased,
+        _not_for_32_bit_or_musl,
         _not_for_this_system,
         _only_on_pypi,
         _python_ruled_out,
@@ -61,7 +63,7 @@ def no_such_release(failure: Failure) -> Advice | None:
     ):
         if advice := reason(unmet, failure):
             return advice
-    return _from_list(unmet, failure)
+    return _without_table(unmet, failure)
 
 
 def _unreleased(unmet: Unmet, failure: Failure) -> Advice | None:
@@ -75,8 +77,8 @@ def _unreleased(unmet: Unmet, failure: Failure) -> Advice | None:
     )
 
 
-def _not_for_this_system(unmet: Unmet, failure: Failure) -> Advice | None:
-    package, label = unmet.package, unmet.label
+def _not_for_32_bit_or_musl(unmet: Unmet, failure: Failure) -> Advice | None:
+    package = unmet.package
     if _NEEDS_64_BIT_GLIBC.fullmatch(package) and not unmet.offered:
         if _IS_32_BIT.search(failure.surroundings):
             return Advice(
@@ -89,6 +91,11 @@ def _not_for_this_system(unmet: Unmet, failure: Failure) -> Advice | None:
                 "Use a Linux with glibc, such as the `slim` image of Python.",
                 f"{package} has no wheels for Alpine or another Linux with musl.",
             )
+    return None
+
+
+def _not_for_this_system(unmet: Unmet, failure: Failure) -> Advice | None:
+    package, label = unmet.package, unmet.label
     if unmet.on_macos and package in _OF_TORCH and (label or cuda_of(unmet.torch_index or "")):
         python = f" It needs {needed}." if (needed := pythons_needed(unmet)) else ""
         return Advice(
@@ -143,7 +150,9 @@ def _python_ruled_out(unmet: Unmet, failure: Failure) -> Advice | None:
     is_guess = not (unmet.releases or unmet.offered or releases_of(unmet.package) or is_one_of_many)
     release = max(ignored, key=numbers, default="") if is_guess else unmet.pinned
     allowed = ignored.get(release, "").replace(" ", "")
-    python = allowed and python_for(allowed, unmet.python or ("4" if "<" in allowed else None))
+    # Where the log gives no Python, one that misses a range with an upper end is most often too new.
+    own = unmet.python or (_NEWER_THAN_ANY_PYTHON if "<" in allowed else None)
+    python = allowed and python_for(allowed, own)
     if not python:
         return None
     make = f"Make {new_environment(python, failure)}."
@@ -230,7 +239,7 @@ def _build_on_other_index(unmet: Unmet, failure: Failure) -> Advice | None:
             f"Install it {_from_torch_index(unmet, label)}{may_be_mac}",
             f"pip found {unmet.title}, but its build +{label} is only on PyTorch's own index.",
         )
-    advice = from_table(unmet, failure) or _from_list(unmet, failure)
+    advice = from_table(unmet, failure) or _without_table(unmet, failure)
     if advice is None or unmet.torch_index in ("", label) or label in unmet.offered_labels:
         return advice
     if unmet.offered is None and unmet.python and not pythons_needed(unmet, unless_met=True):
@@ -252,15 +261,19 @@ def _from_torch_index(unmet: Unmet, label: str) -> str:
     )
 
 
-def _from_list(unmet: Unmet, failure: Failure) -> Advice | None:
-    """What pip's list of releases shows by itself, for a package that the table lacks."""
-    package, offered = unmet.package, unmet.offered_releases
+def _without_table(unmet: Unmet, failure: Failure) -> Advice | None:
+    """What the name and pip's list of releases show by themselves, for a package that the table lacks."""
+    return _from_name(unmet) or _from_offered(unmet, failure)
+
+
+def _from_name(unmet: Unmet) -> Advice | None:
+    package = unmet.package
     if package in _MODULES:
         name = distribution_of(package)
         return Advice(
             f"Run `pip install {name}`.", f"{package} is a module's name, and its package is {name}."
         )
-    if package in sys.stdlib_module_names and not offered:
+    if package in sys.stdlib_module_names and not unmet.offered:
         return Advice("Take it out of the requirements.", f"{package} comes with Python itself.")
     if _FROM_NVIDIA.fullmatch(package):
         return Advice(
@@ -276,11 +289,16 @@ def _from_list(unmet: Unmet, failure: Failure) -> Advice | None:
             "beforehand, and build with --no-build-isolation.",
             f"{package} exists for every machine, so pip did not reach an index that has it.",
         )
+    return None
+
+
+def _from_offered(unmet: Unmet, failure: Failure) -> Advice | None:
+    package, offered = unmet.package, unmet.offered_releases
     if unmet.offered is None or (unmet.list_is_cut and not offered):
         return None
     if not offered:
         return _none_offered(unmet, failure)
-    if any(within(version, unmet.releases) for version in offered if not unmet.pinned):
+    if not unmet.pinned and any(within(version, unmet.releases) for version in offered):
         return None
     if unmet.wants_earlier(offered[0]):
         return Advice(

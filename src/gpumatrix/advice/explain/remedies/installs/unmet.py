@@ -97,9 +97,7 @@ def unmet_in(failure: Failure) -> Unmet | None:
     text = failure.surroundings
     offered, is_cut = None, False
     if listed := _OFFERED.search(failure.message) or _OFFERED.search(text):
-        versions = sorted(filter(None, map(parsed, listed[1].split(","))))
-        offered = [str(each) for each in [each for each in versions if not each.is_prerelease] or versions]
-        offered = [version for version in offered if version not in _STUBS.get(package, ())]
+        offered = _offered_versions(listed[1], package)
         is_cut = not listed[2]
     index = _TORCH_INDEX.search(text)
     return Unmet(
@@ -113,6 +111,13 @@ def unmet_in(failure: Failure) -> Unmet | None:
         python=failure.setup.python or _python_in(text),
         systems=_systems(failure.setup.platform),
     )
+
+
+def _offered_versions(listed: str, package: str) -> list[str]:
+    versions = sorted(filter(None, map(parsed, listed.split(","))))
+    finals = [version for version in versions if not version.is_prerelease]
+    stubs = _STUBS.get(package, ())
+    return [str(version) for version in finals or versions if str(version) not in stubs]
 
 
 def _python_in(text: str) -> str | None:

@@ -80,7 +80,8 @@ def machines_offered(releases: list[Release], offered: list[str], wanted: Releas
             machine = Machine(system, python, glibc)
             seen = [release for release in known if release.runs_on(machine)]
             if seen and seen[-1] == listed[-1] and wanted not in seen:
-                (both_ends if seen[0] == listed[0] else last_only).append(machine)
+                fitting = both_ends if seen[0] == listed[0] else last_only
+                fitting.append(machine)
                 break
     # People shorten a long list, and its end alone tells why a later release is missing.
     return both_ends or (last_only if numbers(wanted.version) > numbers(offered[-1]) else [])

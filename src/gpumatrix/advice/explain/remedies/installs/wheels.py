@@ -28,6 +28,7 @@ _ARCHIVES = {
     TORCH: "conda's pytorch channel or PyTorch's page of previous versions",
     "jaxlib": "JAX's own page of releases, which pip takes with -f",
 }
+_GLIBC_OF_EVERY_LINUX = (2, 17)
 
 
 def from_table(unmet: Unmet, failure: Failure) -> Advice | None:
@@ -70,32 +71,13 @@ def from_table(unmet: Unmet, failure: Failure) -> Advice | None:
 def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
     has, python = _has_wheels(unmet, wanted), unmet.python
     lacking = [system for system in unmet.systems if not pythons_of(wanted, [system])]
-    if unmet.on_macos and lacking == [INTEL_MACOS] and not unmet.offered:
-        fix = _for_intel_mac(unmet) + ("" if python else f" With an arm64 Python, make {make}.")
-        return Advice(fix, f"{has}, and on macOS only for arm64.")
-    if WINDOWS in lacking and unmet.package.startswith(TORCH) and not unmet.offered:
-        if unmet.torch_index is not None:
-            return Advice(
-                "pip had PyTorch's page, so most often the Python is 32-bit or too new; `python -VV` shows "
-                f"both. Make {make}.",
-                f"{has}, all of them 64-bit.",
-            )
-        return Advice(
-            f"On Windows, {_OLD_TORCH_ON_WINDOWS}. On any system, the Python must be of that range: make "
-            f"{make}.",
-            f"{has}, and PyPI has none for Windows.",
-        )
+    if not unmet.offered and (advice := _system_may_lack_wheels(unmet, has, lacking, make)):
+        return advice
     check = "upgrade the installer, and check the index or mirror that it uses"
     if WINDOWS in unmet.systems and not unmet.offered:
         check = f"check that the Python is 64-bit, {check}"
-    limits = ""
-    if names := [SYSTEM_NAMES[system] for system in lacking]:
-        limits = f" There is none for {' or '.join(names).replace('Apple silicon or Intel Macs', 'macOS')}."
-        if unmet.label or _cuda_index(unmet):
-            limits = f"{limits[:-1]}, where the plain release from PyPI is the one to take."
-    elif unmet.on_macos and unmet.package == "tensorflow":
-        limits = " On Apple silicon it needs an arm64 Python, and before 2.13 was called tensorflow-macos."
-    if LINUX in unmet.systems and numbers(wanted[0].glibc) > (2, 17):
+    limits = _other_systems(unmet, lacking)
+    if LINUX in unmet.systems and numbers(wanted[0].glibc) > _GLIBC_OF_EVERY_LINUX:
         limits += f" On Linux it needs glibc {wanted[0].glibc}."
         check = f"compare the glibc (`ldd --version`), {check}"
     if _takes_newest(unmet) and not unmet.offered:
@@ -123,6 +105,39 @@ def _cause_not_shown(unmet: Unmet, wanted: list[Release], make: str) -> Advice:
         f"{check}.{other_pin(unmet)}",
         f"{has}.{limits}",
     )
+
+
+def _system_may_lack_wheels(unmet: Unmet, has: str, lacking: list[str], make: str) -> Advice | None:
+    """`lacking` are the systems without a wheel, of those that the machine may be."""
+    if unmet.on_macos and lacking == [INTEL_MACOS]:
+        fix = _for_intel_mac(unmet) + ("" if unmet.python else f" With an arm64 Python, make {make}.")
+        return Advice(fix, f"{has}, and on macOS only for arm64.")
+    if WINDOWS in lacking and unmet.package.startswith(TORCH):
+        if unmet.torch_index is not None:
+            return Advice(
+                "pip had PyTorch's page, so most often the Python is 32-bit or too new; `python -VV` shows "
+                f"both. Make {make}.",
+                f"{has}, all of them 64-bit.",
+            )
+        return Advice(
+            f"On Windows, {_OLD_TORCH_ON_WINDOWS}. On any system, the Python must be of that range: make "
+            f"{make}.",
+            f"{has}, and PyPI has none for Windows.",
+        )
+    return None
+
+
+def _other_systems(unmet: Unmet, lacking: list[str]) -> str:
+    """A further sentence, on the systems that this release is not made for."""
+    if lacking:
+        names = " or ".join(SYSTEM_NAMES[system] for system in lacking)
+        names = names.replace("Apple silicon or Intel Macs", "macOS")
+        if unmet.label or _cuda_index(unmet):
+            return f" There is none for {names}, where the plain release from PyPI is the one to take."
+        return f" There is none for {names}."
+    if unmet.on_macos and unmet.package == "tensorflow":
+        return " On Apple silicon it needs an arm64 Python, and before 2.13 was called tensorflow-macos."
+    return ""
 
 
 def _takes_newest(unmet: Unmet) -> bool:
@@ -238,9 +253,8 @@ def _for_intel_mac(unmet: Unmet) -> str:
     pin = f"change the pin to {unmet.package}=={last[0]}" if last else "leave it out"
     return (
         "On Apple silicon, the Python must not be an x86-64 one under Rosetta: install an arm64 one, and "
-        "make the "
-        'environment again. `python -c "import platform; print(platform.machine())"` tells which it is. '
-        f"On an Intel Mac, {pin}" + (', with "numpy<2".' if unmet.package == TORCH else ".")
+        'make the environment again. `python -c "import platform; print(platform.machine())"` tells which '
+        f"it is. On an Intel Mac, {pin}" + (', with "numpy<2".' if unmet.package == TORCH else ".")
     )
 
 

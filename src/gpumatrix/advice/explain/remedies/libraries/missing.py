@@ -73,7 +73,7 @@ def missing_library(failure: Failure) -> Advice | None:
     if holders[0].distribution == TORCH:
         return None
     holder = _holder_for(holders, asker, likely_major(failure))
-    shows_cuda = len({each.cuda for each in holders}) == 1
+    shows_cuda = _shows_cuda(file)
     part = f"cuDNN {numbers(holder.first)[0]}" if "cudnn" in file else f"CUDA {holder.cuda}"
     belongs = f" which belongs to {part}," if shows_cuda or "cudnn" in file else ""
     if file in _ALSO_IN_CUDA_10:
@@ -84,35 +84,43 @@ def missing_library(failure: Failure) -> Advice | None:
     if obstacle:
         message += f" Supplying it would not be enough: {obstacle}."
 
+    fix = _fix_for(file, holder, asker, part if belongs else "CUDA", bool(obstacle), failure)
+    return Advice(fix, message, Cause.LIBRARY_MISSING)
+
+
+def _shows_cuda(file: str) -> bool:
+    """Whether only one major of CUDA has a file of this name."""
+    return len({holder.cuda for holder in holders_of(file)}) == 1
+
+
+def _fix_for(
+    file: str, holder: Holder, asker: str | None, part: str, is_ruled_out: bool, failure: Failure
+) -> str:
+    """`part` is what the file belongs to, and `is_ruled_out` says that the machine cannot run its CUDA."""
     if failure.outside_python:
-        fix = _without_pip(file, part if belongs else "CUDA", failure, is_ruled_out=bool(obstacle))
-    elif asker == "onnxruntime-gpu" and "cudnn" not in file:
-        fix = provider_lacks_cuda(holder.cuda, failure)
-    elif obstacle:
-        fix = _for_other_cuda(file, asker, failure)
-    elif asker == TORCH and _torch_uses_wheels(failure):
-        fix = (
+        return _without_pip(file, part, failure, is_ruled_out)
+    if asker == "onnxruntime-gpu" and "cudnn" not in file:
+        return provider_lacks_cuda(holder.cuda, failure)
+    if is_ruled_out:
+        return _for_other_cuda(file, asker, failure)
+    if asker == TORCH and _torch_uses_wheels(failure):
+        return (
             f"pip's torch gets it from {holder.distribution}. If {search_for(file)} finds that wheel's copy, "
             "put its folder on LD_LIBRARY_PATH. If not, reinstall torch with its dependencies (no "
             f"--no-deps): {reinstall_torch(failure)}."
         )
-    elif asker == TORCH:
-        fix = _without_pip(file, part if belongs else "CUDA", failure, is_ruled_out=False)
-    elif (
-        not (asker or failure.framework or shows_cuda)
-        and _OPENED_BY_TORCH.search(failure.line)
-        and _torch_uses_wheels(failure)
-    ):
-        fix = (
+    if asker == TORCH:
+        return _without_pip(file, part, failure, is_ruled_out=False)
+    may_be_torchs = not (asker or failure.framework or _shows_cuda(file))
+    if may_be_torchs and _OPENED_BY_TORCH.search(failure.line) and _torch_uses_wheels(failure):
+        return (
             "If `import torch` raises this, torch lacks the wheel that holds it. Reinstall torch with its "
             f"dependencies: {reinstall_torch(failure)}. For another package, supply it: "
             f"{supply_from_wheel(file, holder, failure)}"
         )
-    elif failure.framework in ("cupy", "ggml") and shows_cuda:
-        fix = _for_system_cuda(holder.cuda, failure)
-    else:
-        fix = _supply_or_move(file, holder, asker, failure)
-    return Advice(fix, message, Cause.LIBRARY_MISSING)
+    if failure.framework in ("cupy", "ggml") and _shows_cuda(file):
+        return _for_system_cuda(holder.cuda, failure)
+    return _supply_or_move(file, holder, asker, failure)
 
 
 def _torch_uses_wheels(failure: Failure) -> bool:
@@ -190,9 +198,12 @@ def _for_system_cuda(cuda: str, failure: Failure) -> str:
     if has == cuda:
         return f"To keep this CuPy, {supply}"
     is_known = has in MAJORS_WITH_WHEELS
-    other = has if is_known else "13" if cuda == "12" else "12"
+    if is_known:
+        lead, other = "Since the log shows", has
+    else:
+        lead, other = "If the machine has", "13" if cuda == "12" else "12"
     swap = (
-        f"{'Since the log shows' if is_known else 'If the machine has'} CUDA {other}, swap the builds: "
+        f"{lead} CUDA {other}, swap the builds: "
         f"`pip uninstall -y cupy-cuda{cuda}x && pip install cupy-cuda{other}x`."
     )
     if is_known or cuda == "11":
@@ -231,16 +242,21 @@ def _supply_or_move(file: str, holder: Holder, asker: str | None, failure: Failu
             f"compile its build for torch's CUDA, or take your torch's build for CUDA {holder.cuda}. "
             f"Otherwise supply it: {supply}"
         )
-    releases = release_for_other_major(asker, file, failure)
+    return fix + _other_releases(file, asker, is_installed, failure)
+
+
+def _other_releases(file: str, asker: str | None, is_installed: bool, failure: Failure) -> str:
+    """Further sentences, on releases that do without the file."""
+    sentences = ""
     # cuDNN's own messages do not say who loaded it.
-    if "cudnn_" in file and not (asker or failure.framework):
-        for_whisper = release_for_other_major("ctranslate2", file, failure)
-        fix += f" If the program uses faster-whisper, {for_whisper}." if for_whisper else ""
+    has_unknown_asker = "cudnn_" in file and not (asker or failure.framework)
+    if has_unknown_asker and (for_whisper := release_for_other_major("ctranslate2", file, failure)):
+        sentences += f" If the program uses faster-whisper, {for_whisper}."
     if asker is None and file == "libcudart.so.13":
-        fix += _MOVED_TO_CUDA_13
-    if releases and not is_installed:
-        fix += f" Or change the release: {releases}."
-    return fix
+        sentences += _MOVED_TO_CUDA_13
+    if not is_installed and (releases := release_for_other_major(asker, file, failure)):
+        sentences += f" Or change the release: {releases}."
+    return sentences
 
 
 def _holder_for(holders: list[Holder], asker: str | None, cuda: str) -> Holder:

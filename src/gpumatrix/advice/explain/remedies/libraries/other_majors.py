@@ -4,7 +4,7 @@ import re
 from itertools import groupby
 
 from gpumatrix.advice.explain.failure import Failure
-from gpumatrix.advice.explain.remedies.toolkits import likely_major, machine_rules_out
+from gpumatrix.advice.explain.remedies.toolkits import USUAL_CUDA, likely_major, machine_rules_out
 from gpumatrix.catalog.store import load_catalog
 from gpumatrix.model.facts import WheelFacts
 from gpumatrix.model.families import family_of
@@ -12,6 +12,8 @@ from gpumatrix.verdicts.versions import installable, within
 
 _LINUX_NAME = re.compile(r"lib([a-zA-Z]+)[\w-]*\.so\.(\d+)")
 WINDOWS_NAME = re.compile(r"([a-zA-Z]+)[a-z_-]*64_(\d\d?)")
+# The major of these is CUDA's own, so the log shows which one the machine has.
+_NUMBERED_LIKE_CUDA = ("cublas", "cudart")
 
 
 def _library_and_major(file: str) -> tuple[str, int] | None:
@@ -48,14 +50,7 @@ def release_for_other_major(asker: str | None, file: str, failure: Failure) -> s
         runs[major] = [wheel.version for wheel in run]
     choices = []
     for major in (missing + 1, missing - 1):
-        # Few machines still have CUDA 11 unless the log says so.
-        is_outdated = library != "cudnn" and major < missing and major < 12 and library != "cufft"
-        is_logged = likely_major(failure) == str(major)
-        # The major of these two is CUDA's own, so the log shows which one the machine has.
-        is_absent = library in ("cublas", "cudart") and likely_major(failure) and not is_logged
-        if library in ("cublas", "cudart") and machine_rules_out(str(major), failure):
-            continue
-        if major in runs and not is_absent and (not is_outdated or is_logged):
+        if major in runs and _suits_machine(library, major, missing, failure):
             first, last = runs[major][0], runs[major][-1]
             releases = f"=={first}" if first == last else f">={first},<={last}"
             if last == wheels[-1].version:
@@ -64,3 +59,14 @@ def release_for_other_major(asker: str | None, file: str, failure: Failure) -> s
     if library == "cudnn" and missing in runs and _major_needed(wheels[-1], library) is None:
         choices.append(f'`pip install "{asker}>={runs[None][0]}"` needs no cuDNN')
     return ", and ".join(choices)
+
+
+def _suits_machine(library: str, major: int, missing: int, failure: Failure) -> bool:
+    logged = likely_major(failure)
+    if library in _NUMBERED_LIKE_CUDA and (
+        machine_rules_out(str(major), failure) or logged not in ("", str(major))
+    ):
+        return False
+    # Few machines still have CUDA 11 unless the log says so.
+    is_outdated = library not in ("cudnn", "cufft") and major < min(missing, int(USUAL_CUDA))
+    return logged == str(major) or not is_outdated
