@@ -210,3 +210,9 @@ def test_tensorflows_contrib_is_not_sought_in_its_compatibility_module():
     assert (
         "compat.v1 as tf" not in first("AttributeError: module 'tensorflow' has no attribute 'contrib'").fix
     )
+
+
+def test_a_driver_is_cleared_only_for_the_cuda_that_it_was_held_against():
+    log = f"Loading /root/.cache/torch_extensions/py310_cu121/op.so\n{BAD_IMAGE}"
+
+    assert "new enough for torch's CUDA 12.1" in first(log, driver="535.104.05").message

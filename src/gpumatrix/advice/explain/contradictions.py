@@ -133,7 +133,7 @@ def _driver_is_new_enough(signature: Signature, failure: Failure) -> Advice | No
     """A kernel may come from a later toolkit than torch's, so the driver is demoted and not cleared."""
     if not (signature.cause is Cause.DRIVER_TOO_OLD and signature.otherwise and _driver_suffices(failure)):
         return None
-    built = f"torch's CUDA {failure.torch_cuda}" if _cuda_torch(failure) else f"CUDA {_NEWEST_CUDA}"
+    built = f"torch's CUDA {failure.cuda_in_use}" if failure.cuda_in_use else f"CUDA {_NEWEST_CUDA}"
     return Advice(
         f"{signature.otherwise} Update the driver only if the code comes from a later CUDA than "
         "`nvidia-smi` shows.",
