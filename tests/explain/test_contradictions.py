@@ -216,3 +216,19 @@ def test_a_driver_is_cleared_only_for_the_cuda_that_it_was_held_against():
     log = f"Loading /root/.cache/torch_extensions/py310_cu121/op.so\n{BAD_IMAGE}"
 
     assert "new enough for torch's CUDA 12.1" in first(log, driver="535.104.05").message
+
+
+@pytest.mark.parametrize(("gpu", "is_amd"), [(None, True), ("sm_86", False)])
+def test_a_read_environment_keeps_the_logs_amd_gpu_unless_it_has_one_of_nvidias(gpu, is_amd):
+    environment = LoggedEnvironment(gpu=gpu, platform="linux-x86_64", packages={"torch": "2.5.1+cpu"})
+
+    fix = first(f"GPU: Radeon RX 6800\n{NO_CUDA}", environment=environment).fix
+
+    assert ("ROCm" in fix) is is_amd
+    assert ("--torch-backend cu" in fix) is not is_amd
+
+
+def test_a_read_environment_keeps_the_logs_jetson():
+    environment = LoggedEnvironment(platform="linux-aarch64", packages={"torch": "2.5.1+cpu"})
+
+    assert explained(f"Jetson Orin, JetPack 6\n{NO_CUDA}", environment=environment).setup.jetson

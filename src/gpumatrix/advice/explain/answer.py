@@ -66,6 +66,9 @@ def _overridden(
             environment,
             gpu=environment.gpu or logged.gpu,
             driver=environment.driver or logged.driver,
+            # Reading an environment does not look for these three.
+            amd=environment.amd or (logged.amd and environment.gpu is None),
+            jetson=environment.jetson or logged.jetson,
             system=logged.system,
         )
     return replace(setup, gpu=gpu or setup.gpu, driver=driver or setup.driver)
