@@ -129,3 +129,8 @@ def test_a_name_that_is_imported_from_the_wrong_module_is_the_applications_bug()
     finding = first("ImportError: cannot import name 'load_image' from 'diffusers'")
     assert finding.cause == "not-compatibility"
     assert "`from diffusers.utils import load_image`" in finding.fix
+
+
+def test_a_name_that_came_back_is_not_dated_from_its_return():
+    message = first("ImportError: cannot import name 'cached_download' from 'huggingface_hub'").message
+    assert message == "huggingface_hub.cached_download is gone from huggingface-hub 0.26 on."

@@ -5,6 +5,7 @@ import sys
 
 from msgspec import structs
 
+from gpumatrix.advice.check import Suggestion
 from gpumatrix.advice.explain.answer import NO_OTHER_STACK_HELPS, Explanation, explain
 from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN
 from gpumatrix.cli.options import parse_optional
@@ -103,8 +104,16 @@ def _show_check(explanation: Explanation) -> None:
         show(f"check calls this setup {explanation.check}.")
     elif TORCH in setup.packages and not setup.gpu and first.cause in _DEPEND_ON_THE_GPU:
         show("The log names no GPU. Give --gpu to have these versions checked.")
-    # The first fix often holds the same command, with torch's companions.
-    if suggestion and not all(pin in first.fix for pin in suggestion.pins):
+    if suggestion and not _is_in_fix(suggestion, first.fix):
         show_suggestion(suggestion)
         if TORCH_PIN.search(suggestion.command) and "torchvision" not in suggestion.command:
             show("  If you have torchvision or torchaudio, add their names, so that they move with torch.")
+
+
+def _is_in_fix(suggestion: Suggestion, fix: str) -> bool:
+    """The first fix often holds the same command, with torch's companions and a range for NumPy."""
+    for pin in suggestion.pins:
+        is_numpys_range = pin.startswith("numpy==1.") and '"numpy<2"' in fix
+        if pin not in fix and not is_numpys_range:
+            return False
+    return True

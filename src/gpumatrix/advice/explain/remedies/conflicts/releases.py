@@ -82,7 +82,9 @@ def _history(found: Lookup, since: str | None, until: str | None, version: str) 
     package = found.table.distribution
     if found.must_lack:
         return f"{package} {until} introduced {found.name}, and this code or checkpoint is older."
-    if until and since and numbers(version) < numbers(until):
+    # A name that came back was there before `since` too, which would then be a false date for it.
+    came_once = since is not None and oldest(found.releases) == found.table.bit_of(since)
+    if until and came_once and numbers(version) < numbers(until):
         return f"{found.name} is in {package} from {since}, and gone from {until} on."
     if until:
         return f"{found.name} is gone from {package} {until} on."
