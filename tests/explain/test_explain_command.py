@@ -106,3 +106,9 @@ def test_the_suggestion_is_shown_unless_the_first_fix_holds_it(cli, log):
     text = cli("explain", log, "--gpu", "sm_61").stdout
     assert "Nearest stack" in text
     assert "If you have torchvision or torchaudio" in text
+
+
+def test_a_program_that_is_no_python_is_bad_input(cli, log):
+    answer = cli("explain", log, "--python", "/bin/false")
+    assert answer.code == 2
+    assert "does not start as a Python interpreter" in answer.stderr

@@ -76,7 +76,7 @@ sparse_attn ............ [YES] ...... [OKAY]
         (
             "ImportError: cannot import name 'SAVE_STATE_WARNING' from 'torch.optim.lr_scheduler'",
             "version-conflict",
-            "gone from 1.8 on",
+            "gone from torch 1.8 on",
         ),
         (
             f"ImportError: {SITE}/ops/sparse_attn_op.so: undefined symbol: _ZN6caffe28TypeMeta4MakeEv",

@@ -279,3 +279,36 @@ def test_jaxs_warning_gets_no_torch():
     fix = first("WARNING - No GPU/TPU found, falling back to CPU.").fix
     assert "jax[cuda12]" in fix
     assert "torch==" not in fix
+
+
+@pytest.mark.parametrize(
+    ("setup", "said", "unsaid"),
+    [
+        ("", "onnxruntime-gpu[cuda,cudnn]", "For CUDA 13"),
+        ("T4 GPU, driver 470.82.01", '<1.19"', "For CUDA 12"),
+    ],
+)
+def test_onnxruntime_gpu_comes_with_libraries_that_the_driver_runs(setup, said, unsaid):
+    fix = first(
+        f"{setup}\nSpecified provider 'CUDAExecutionProvider' is not in available provider names."
+    ).fix
+    assert said in fix
+    assert unsaid not in fix
+
+
+def test_a_release_that_uv_does_not_list_is_not_blamed_on_the_python():
+    finding = first("Because there is no version of numpy==1.26.9 and you require numpy==1.26.9, we can")
+    assert finding.fix.startswith("Correct the pin")
+
+
+@pytest.mark.parametrize(
+    ("setup", "call", "cause"),
+    [
+        ("", "np.sum([1], dimension=0)", "not-compatibility"),
+        ("torch 2.4.0", "torch.sum(x, dimension=0)", "not-compatibility"),
+        ("", "torch.sum(x, dimension=0)", "version-conflict"),
+    ],
+)
+def test_a_keyword_that_no_release_had_is_the_applications_bug(setup, call, cause):
+    log = f'{setup}\n  File "/a/b.py", line 2, in <module>\n    {call}\n'
+    assert first(log + "TypeError: sum() got an unexpected keyword argument 'dimension'").cause == cause

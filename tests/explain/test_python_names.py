@@ -131,6 +131,6 @@ def test_a_name_that_is_imported_from_the_wrong_module_is_the_applications_bug()
     assert "`from diffusers.utils import load_image`" in finding.fix
 
 
-def test_a_name_that_came_back_is_not_dated_from_its_return():
+def test_a_name_that_is_gone_is_not_dated_from_when_the_table_first_saw_it():
     message = first("ImportError: cannot import name 'cached_download' from 'huggingface_hub'").message
     assert message == "huggingface_hub.cached_download is gone from huggingface-hub 0.26 on."

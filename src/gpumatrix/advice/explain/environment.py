@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
+from gpumatrix.advice.doctor.children import ChildFailed
 from gpumatrix.advice.doctor.hardware import query_nvml
 from gpumatrix.advice.doctor.interpreter import find_python, inspect_python
 from gpumatrix.advice.explain.distributions import package_names
 from gpumatrix.advice.explain.setup import LoggedEnvironment
+from gpumatrix.errors import BadInput
 from gpumatrix.model.families import TORCH
 from gpumatrix.probes.installed import cuda_versions, platform_name
 from gpumatrix.verdicts.nvidia import is_toolkit_wheel
@@ -16,7 +18,11 @@ from gpumatrix.verdicts.versions import local_label, minor_release
 
 def read_setup(python: str) -> LoggedEnvironment:
     """`python` is an interpreter or its environment. None of its packages is imported."""
-    interpreter = inspect_python(find_python(python))
+    try:
+        interpreter = inspect_python(find_python(python))
+    except ChildFailed as error:
+        reason = str(error).splitlines()[0]
+        raise BadInput(f"{python}: does not start as a Python interpreter. {reason}") from error
     packages, folder = {}, None
     for name, distribution in sorted(interpreter.installed.items()):
         if name in package_names() or is_toolkit_wheel(name):

@@ -9,6 +9,7 @@ from gpumatrix.advice.explain.failure import Failure
 from gpumatrix.advice.explain.remedies import projects, stacks
 from gpumatrix.advice.explain.remedies.conflicts import companions, jax, requirements, triton
 from gpumatrix.advice.explain.remedies.gpus import kernels, toolchain
+from gpumatrix.advice.explain.remedies.libraries import onnxruntime
 from gpumatrix.advice.explain.remedies.projects import FRAMEWORKS
 from gpumatrix.advice.explain.remedies.toolkits import library_path, site_folder
 from gpumatrix.advice.explain.wording import fit_wording
@@ -74,6 +75,7 @@ _WITH_ARGUMENT: dict[str, Callable[[Failure, str], str]] = {
 _PLAIN: dict[str, Callable[[Failure], str]] = {
     "torch_for_old_gpu": _torch_for_old_gpu,
     "same_torch": stacks.reinstall_torch,
+    "onnxruntime_gpu": onnxruntime.install_gpu_build,
     "triton": triton.install_triton,
     "toolkit": toolchain.install_toolkit,
     "package": _package,

@@ -10,11 +10,12 @@ function machineOf({ gpu, name, driver, platform }) {
   return name + system + (driver && gpu !== "cpu" ? ` with driver ${driver}` : "");
 }
 
-// The first error, or else the warnings, are in sight. The rest is a click away.
+// The first errors, or else the warnings, are in sight, since one package's fix may not do for the next.
+// The rest is a click away.
 function findingsOf({ status, findings }) {
   const errors = findings.filter(({ severity }) => severity === "error");
   const warnings = findings.filter(({ severity }) => severity === "warning");
-  const shown = (status === "incompatible" ? errors : warnings).slice(0, status === "unknown" ? 2 : 1);
+  const shown = (status === "incompatible" ? errors : warnings).slice(0, status === "expected" ? 1 : 2);
   const rest = [...new Set([...errors, ...warnings, ...findings])].filter(
     (finding) => !shown.includes(finding),
   );

@@ -82,9 +82,8 @@ def _history(found: Lookup, since: str | None, until: str | None, version: str) 
     package = found.table.distribution
     if found.must_lack:
         return f"{package} {until} introduced {found.name}, and this code or checkpoint is older."
-    # A name that came back was there before `since` too, which would then be a false date for it.
-    came_once = since is not None and oldest(found.releases) == found.table.bit_of(since)
-    if until and came_once and numbers(version) < numbers(until):
+    # The tables date some names late, so the first release is given only to a user who has an earlier one.
+    if until and since and version and numbers(version) < numbers(since):
         return f"{found.name} is in {package} from {since}, and gone from {until} on."
     if until:
         return f"{found.name} is gone from {package} {until} on."
@@ -201,9 +200,14 @@ def _not_the_release(found: Lookup, failure: Failure) -> Advice | None:
     # The table holds only the last patch of each release, and patches often restore a name.
     if version and package not in _INSTALLED_AS_A_SET and asker_of(failure) != package:
         series = minor_release(version)
-        return Advice(
+        fix = (
             f'Run `pip install --force-reinstall --no-deps "{package}=={series}.*"`, and restart Python or '
-            "the notebook. If it stays, look for a file of yours with the package's name.",
+            "the notebook. If it stays, look for a file of yours with the package's name."
+        )
+        if failure.setup.read_from:
+            fix = f"If the environment has changed since the log, run the program again first. {fix}"
+        return Advice(
+            fix,
             f"The last patch of {package} {series} has {found.name}, so the installed one is an earlier "
             "patch, or damaged.",
         )

@@ -13,6 +13,7 @@ from gpumatrix.advice.explain.signatures import load_lists
 from gpumatrix.advice.explain.tracebacks import is_importing
 from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
+from gpumatrix.verdicts.versions import within
 
 # Private names, and those with digits such as uint16, are mostly real ones that the tables lack.
 _NAME = r"([A-Za-z][A-Za-z_]*(?:[123][dD])?)(?:'|$)"
@@ -21,6 +22,8 @@ _IMPORTED = re.compile(rf"cannot import name '{_NAME} from '([\w.]+)'")
 _SUBMODULE = re.compile(rf"No module named '([\w.]+)\.{_NAME}(?!; )")
 _MEMBER = re.compile(rf"'([A-Z]\w+)' object has no attribute '{_NAME}")
 _KEYWORD = re.compile(rf"(?:(\w+)\.)?__init__\(\) got an unexpected keyword argument '{_NAME}")
+_KEYWORD_OF_FUNCTION = re.compile(rf"TypeError: (\w+)\(\) got an unexpected keyword argument '{_NAME}")
+_USUAL_ALIASES = {"np": "numpy", "numpy": "numpy", "torch": TORCH, "F": "torch.nn.functional"}
 _CALLBACK = re.compile(r"TypeError: (?:(\w+)\.__init__|(\w+))\(\) (?:takes|missing)")
 _UNUSED_SETTING = re.compile(r"are not used by the model: \['(\w+)'")
 _IMPORTED_FROM = re.compile(
@@ -45,7 +48,7 @@ def never_there(failure: Failure) -> Advice | None:
     """The application uses a name that no release has had."""
     if not failure.in_application or "transformers_modules" in failure.frames[-1].path:
         return None
-    return _in_module(failure) or _in_class(failure)
+    return _in_module(failure) or _in_class(failure) or _in_function(failure)
 
 
 def wrong_module(failure: Failure) -> Advice | None:
@@ -117,6 +120,24 @@ def _in_class(failure: Failure) -> Advice | None:
     if close or not _MEMBERS_NOT_TABLED.fullmatch(class_):
         return _correction(f"No {release} has {class_}.{name}", class_, close)
     return None
+
+
+def _in_function(failure: Failure) -> Advice | None:
+    keyword = _KEYWORD_OF_FUNCTION.search(failure.line)
+    if keyword is None:
+        return None
+    function, name = keyword.groups()
+    call = re.search(rf"(?<![\w.])({'|'.join(_USUAL_ALIASES)})\.{function}\(", failure.source_line)
+    module = _USUAL_ALIASES[call[1]] if call else ""
+    table = load_table(module.partition(".")[0])
+    if table is None or not table.name(module, function) or table.parameter(function, name):
+        return None
+    # Much code still runs on a torch from before the table, which only the version or the Python rules out.
+    is_tabled = table.bit_of(failure.installed(TORCH)) or within(failure.setup.python or "", ">=3.9")
+    if table.distribution == TORCH and not is_tabled:
+        return None
+    message = f"{module}.{function} takes no {name}, and no {_release_of(table)} added or dropped it"
+    return _correction(message, f"{module}.{function}", [])
 
 
 def _release_of(table: NameTable) -> str:

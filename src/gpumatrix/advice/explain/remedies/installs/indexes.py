@@ -60,6 +60,7 @@ def no_such_release(failure: Failure) -> Advice | None:
         _index_lacks_python,
         _build_on_other_index,
         from_table,
+        _not_listed,
     ):
         if advice := reason(unmet, failure):
             return advice
@@ -250,6 +251,18 @@ def _build_on_other_index(unmet: Unmet, failure: Failure) -> Advice | None:
         )
     return advice._replace(
         fix=f"{advice.fix} The build +{label} comes only {_from_torch_index(unmet, label)}"
+    )
+
+
+def _not_listed(unmet: Unmet, failure: Failure) -> Advice | None:
+    """Unlike pip, uv has other words for a release that exists but does not suit the machine."""
+    if "there is no version of" not in failure.message:
+        return None
+    return Advice(
+        f"Correct the pin: `pip index versions {unmet.package}` lists the releases. With several indexes, uv "
+        "looks only on the first that has the package, unless it is given "
+        "`--index-strategy unsafe-best-match`.",
+        f"The index that uv looked on has no {unmet.title}.",
     )
 
 

@@ -43,6 +43,11 @@ def provider_lacks_cuda(cuda: str, failure: Failure) -> str:
     return " ".join(_for_cuda(major, major == cuda, failure) for major in majors[:2])
 
 
+def install_gpu_build(failure: Failure) -> str:
+    """Sentences that install onnxruntime-gpu with the libraries that it needs, where none is there yet."""
+    return provider_lacks_cuda("", failure)
+
+
 def _for_cuda(major: str, is_built_for_it: bool, failure: Failure) -> str:
     path = library_path(failure)
     if major == "11" and is_built_for_it:
