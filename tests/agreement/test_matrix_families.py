@@ -104,3 +104,9 @@ def test_check_gives_the_fix_that_the_table_gives(plan, cli):
         "check", "--json", "--gpu", "B200", "--python", cell["pins"]["python"], "onnxruntime-gpu==1.32.0"
     ).json
     assert checked["findings"][0]["fix"] == cell["findings"][0]["fix"] == "use onnxruntime-gpu 1.28.0"
+
+
+@pytest.mark.parametrize(("gpu", "series"), [("RTX 5090", "4.7"), ("RTX 4090", "4.5")])
+def test_a_cells_fix_passes_over_releases_that_are_known_to_fall_short_on_the_gpu(plan, gpu, series):
+    cell = plan(gpu, torch="2.8.0", packages={"ctranslate2": "4.4.0"})
+    assert cell["findings"][0]["fix"].startswith(f"use ctranslate2 {series}.")

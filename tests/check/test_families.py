@@ -215,9 +215,3 @@ def test_in_a_freeze_what_vllm_installed_for_optional_features_does_not_decide(a
     pins = "torch==2.8.0 vllm==0.10.2 xformers==0.0.32.post1 xgrammar==0.1.23"
     assert ask("RTX 5090", pins)["status"] == "incompatible"
     assert ask("RTX 5090", f"{pins} nvidia-cublas-cu12==12.8.4.1")["status"] == "expected"
-
-
-@pytest.mark.parametrize(("gpu", "series"), [("RTX 5090", "4.7"), ("RTX 4090", "4.5")])
-def test_a_fix_passes_over_releases_that_are_known_to_fall_short_on_the_gpu(ask, gpu, series):
-    error = ask(gpu, "torch==2.8.0 ctranslate2==4.4.0")["findings"][0]
-    assert error["fix"].startswith(f"use ctranslate2 {series}.")

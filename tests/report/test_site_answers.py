@@ -214,9 +214,8 @@ def test_the_page_and_check_agree_on_two_thousand_questions(tab, cli, site):
 def test_they_agree_with_the_whole_catalog_too(tab, cli, tmp_path, monkeypatch):
     """It takes minutes if the repository's own answers are out of date."""
     (tmp_path / "site/results").mkdir(parents=True)
-    (tmp_path / "site/src").symlink_to(
-        ROOT / "src"
-    )  # Only in a clone can the page say how to fetch gpumatrix.
+    # Only in a clone can the page say how to fetch gpumatrix.
+    (tmp_path / "site/src").symlink_to(ROOT / "src")
     if (ROOT / "results/answers").is_dir():
         shutil.copytree(ROOT / "results/answers", tmp_path / "site/results/answers")
     gpumatrix("answers", "--out", tmp_path / "site", GITHUB_REPOSITORY="")

@@ -10,7 +10,7 @@ from gpumatrix.advice.check import extras
 from gpumatrix.advice.check.assess import Assessment, assess
 from gpumatrix.advice.check.blessed import cells_that_ran, from_runs
 from gpumatrix.advice.check.pins import UNKNOWN_BUILD
-from gpumatrix.advice.check.question import Answer, Question
+from gpumatrix.advice.check.question import Answer, Question, Suggestion
 from gpumatrix.advice.check.resolve import (
     agree,
     caps_for_pins,
@@ -22,7 +22,6 @@ from gpumatrix.advice.check.resolve import (
 )
 from gpumatrix.advice.check.suggestion import nearest_stack, newest_stack
 from gpumatrix.catalog.store import load_catalog
-from gpumatrix.facts.alternatives import with_named_versions
 from gpumatrix.formatting import join_with_and
 from gpumatrix.model.families import TORCH, family_of
 from gpumatrix.model.stack import AUTO
@@ -57,6 +56,7 @@ def check_each(
     if not questions[0].pins:
         return _recommend(structs.replace(questions[0], other_targets=tuple(targets[1:])), catalog, table)
     answers = []
+    culprits: dict[Finding, str] = {}
     to_mend = []  # the questions that another choice of versions might answer with a yes
     for question in map(_with_canonical_names, questions):
         versions = resolve(question, catalog)
@@ -67,6 +67,7 @@ def check_each(
         else:
             answer = _answer(found, versions, came_along, question, catalog, table)
         answers.append(answer)
+        culprits.update(found.evaluation.prediction.culprits)
         # Where uv found a conflict that the catalog does not show, a search could only repeat the same pins.
         if found.rejected and set(_errors(found)) != set(question.from_the_installer):
             to_mend.append((question, {name: versions[name] for name in versions if name not in came_along}))
@@ -76,7 +77,28 @@ def check_each(
     question, wanted = to_mend[0]
     others = tuple(target for target in targets if target != question.target)
     suggestion = nearest_stack(wanted, structs.replace(question, other_targets=others), catalog, table)
-    return [structs.replace(answer, suggestion=suggestion) for answer in answers]
+    return [_with_suggestion(answer, suggestion, culprits) for answer in answers]
+
+
+def _with_suggestion(
+    answer: Answer, suggestion: Suggestion | None, culprits: Mapping[Finding, str]
+) -> Answer:
+    """Where the cure for a fault is another release, its fix names the suggested one."""
+    if suggestion is None:
+        return answer
+    moved = {}
+    for pin in suggestion.pins:
+        name, _, version = pin.partition("==")
+        if version and version != answer.judged.get(name):
+            moved[name] = version
+    findings = []
+    for finding in answer.findings:
+        name = culprits.get(finding, "")
+        if name in moved:
+            with_torch = f" with torch {moved[TORCH]}" if name != TORCH and TORCH in moved else ""
+            finding = structs.replace(finding, fix=f"use {name} {moved[name]}{with_torch}")
+        findings.append(finding)
+    return structs.replace(answer, findings=tuple(findings), suggestion=suggestion)
 
 
 def _with_first_gpu_extras(versions: Mapping[str, str], question: Question) -> Question:
@@ -151,7 +173,7 @@ def _answer(
     judged = {name: version for name, version in found.judged.items() if version != AUTO}
     asked_for = {name: version for name, version in judged.items() if name not in came_along}
     findings = (
-        *_with_fixes(found, question, catalog),
+        *_with_a_way_to_settle(found, question),
         *_libraries_to_add(found, question),
         *_chosen_versions(judged, versions, question),
         *extras.idle(versions, question, catalog),
@@ -175,15 +197,9 @@ def _answer(
     )
 
 
-def _with_fixes(found: Assessment, question: Question, catalog: Releases) -> Iterator[Finding]:
-    """The evaluation's findings, with the fixes that only the catalog or the command can give."""
-    findings = found.evaluation.findings
-    if found.rejected and not question.is_overview:
-        # A release cures its fault whatever the driver is, which has findings of its own.
-        any_driver = structs.replace(question.target, driver=None)
-        findings = with_named_versions(found.evaluation, found.facts, any_driver, catalog)
-    for finding in findings:
-        # That a package has not been read is the one open question about loading it that has no fix.
+def _with_a_way_to_settle(found: Assessment, question: Question) -> Iterator[Finding]:
+    """That a package has not been read is the one open question about loading it that comes without a fix."""
+    for finding in found.evaluation.findings:
         components = found.evaluation.prediction.components.get(finding, ())
         is_about_unread = any(importing(name)[0] in components for name in found.facts.unread)
         if finding.is_open_question and is_about_unread and not (finding.fix or question.is_resolved):
