@@ -107,3 +107,8 @@ def test_xformers_is_named_as_its_index_has_it(ask):
     assert " xformers==0.0.24+cu118 " in command("torch==2.1.2+cu118 xformers==0.0.24")
     without_label = command("torch==2.7.0+cu128 torchvision==0.20.0 xformers==0.0.30")
     assert "--torch-backend cu128" in without_label and "xformers==0.0.30" in without_label.split()
+
+
+def test_a_companion_is_chosen_from_a_time_when_that_cuda_was_still_built_for(ask):
+    assert ask("A100", "torch==2.11.0+cu128 torchaudio")["judged"]["torchaudio"] == "2.11.0+cu128"
+    assert ask("A100", "torch==2.11.0+cu130 torchaudio")["judged"]["torchaudio"] == "2.11.1+cu130"

@@ -134,3 +134,9 @@ def test_a_name_that_is_imported_from_the_wrong_module_is_the_applications_bug()
 def test_a_name_that_is_gone_is_not_dated_from_when_the_table_first_saw_it():
     message = first("ImportError: cannot import name 'cached_download' from 'huggingface_hub'").message
     assert message == "huggingface_hub.cached_download is gone from huggingface-hub 0.26 on."
+
+
+def test_a_keyword_without_its_quotes_is_looked_up_too():
+    line = "TypeError: Accelerator.__init__() got an unexpected keyword argument {}"
+    assert first(line.format("dispatch_batches")).fix == first(line.format("'dispatch_batches'")).fix
+    assert "accelerate<1" in first(line.format("dispatch_batches")).fix

@@ -24,6 +24,7 @@ from gpumatrix.verdicts.versions import (
     installable,
     local_label,
     minor_release,
+    numbers,
     parsed,
     public,
     release_of,
@@ -213,13 +214,26 @@ def missing_build(version: str, backend: str) -> Finding | None:
     )
 
 
-def companion_lacks_build(catalog: Releases, name: str, version: str, backend: str) -> bool:
-    """PyTorch builds torchvision and the like for no CUDA that the torch of the same time lacks."""
+def _torch_of_its_time(catalog: Releases, name: str, version: str) -> str | None:
     read = release_of(catalog, name, version)
     if read is None or name == TORCH or family_of(name).builds_on_torch_index == "none":
-        return False
-    torch = required_torch(read) or declarations()["built_with"].get(name, {}).get(read.version)
+        return None
+    return required_torch(read) or declarations()["built_with"].get(name, {}).get(read.version)
+
+
+def companion_lacks_build(catalog: Releases, name: str, version: str, backend: str) -> bool:
+    """PyTorch builds torchvision and the like for no CUDA that the torch of the same time lacks."""
+    torch = _torch_of_its_time(catalog, name, version)
     return torch is not None and missing_build(torch, backend) is not None
+
+
+def companion_may_lack_build(catalog: Releases, name: str, version: str, backend: str) -> bool:
+    """An open list of builds rules out none, but one for an earlier major of CUDA is unlikely."""
+    line = line_of(_torch_of_its_time(catalog, name, version) or "")
+    cuda = cuda_of(backend)
+    if line and line.open and cuda and numbers(cuda)[0] < numbers(cuda_of(line.default) or "")[0]:
+        return True
+    return companion_lacks_build(catalog, name, version, backend)
 
 
 def _newest_torch(stack: Stack, catalog: Releases) -> WheelFacts | None:

@@ -23,7 +23,7 @@ from gpumatrix.model.target import LINUX
 from gpumatrix.verdicts.nvidia import TOOLKIT, is_nvidia
 from gpumatrix.verdicts.requirements import exact_version, is_followed_by, needs, required_torch
 from gpumatrix.verdicts.rules import missing_caps
-from gpumatrix.verdicts.torch_builds import companion_lacks_build, cuda_of, line_of, with_build_label
+from gpumatrix.verdicts.torch_builds import companion_may_lack_build, cuda_of, line_of, with_build_label
 from gpumatrix.verdicts.versions import (
     Releases,
     installable,
@@ -212,7 +212,9 @@ class _Resolver:
         backend = _backend_in_use(chosen, self._question)
         if backend is None or name in self._question.from_the_default_index:
             return versions
-        built = [each for each in versions if not companion_lacks_build(self._catalog, name, each, backend)]
+        built = [
+            each for each in versions if not companion_may_lack_build(self._catalog, name, each, backend)
+        ]
         return built or versions
 
     def _stand_in(self, name: str, required: SpecifierSet | None) -> str:

@@ -83,6 +83,7 @@ _REMEDIES: dict[Cause, tuple[Remedy, ...]] = {
 _QUOTED_NAME = re.compile(
     r"""(named|attribute|import name|argument|module|from) ['"`\u2018](\w+(?:\.\w+)*)(?:['"`\u2019]|$)"""
 )
+_BARE_KEYWORD = re.compile(r"(keyword argument) (\w+)$")
 
 
 class Reading(NamedTuple):
@@ -93,7 +94,7 @@ class Reading(NamedTuple):
 
 def advise(match: SignatureMatch, setup: LoggedEnvironment) -> Reading:
     signature = match.rule.signature
-    line = _QUOTED_NAME.sub(r"\1 '\2'", match.line)
+    line = _BARE_KEYWORD.sub(r"\1 '\2'", _QUOTED_NAME.sub(r"\1 '\2'", match.line))
     failure = Failure(signature.cause, line, match.before, match.after, setup)
     advice = _first_advice(match.rule, failure)
     if signature.cause is Cause.OUT_OF_MEMORY and signature.role == "error":

@@ -22,7 +22,7 @@ NOT_THIS_MACHINE = re.compile(rf"{_ELSEWHERE}|only")
 
 # A program's messages name versions for many reasons, so loose forms count only in what a person wrote.
 _FROM_A_PROGRAM = re.compile(
-    r"error(?! (?:with|on|when|using) )|exception|warn|fail|fatal|\binfo\b|\bto use\b|file \""
+    r"error(?! (?:with|on|when|using) )|exception|warn|fail|fatal|\binfo\b|\bto use (?!my)|file \""
     r"|not found|\.(?:py|cc|cpp|cu|so)\b"
 )
 _LONGEST_PROSE = 200
@@ -33,7 +33,7 @@ _SHORTHAND = [
     (r"\*\*| \((?:e\.g\.|use command|if compiling)[^)]{0,60}\)", ""),
     # As people use them here, these words do not speak of a wish or come from a program.
     (r"\bi(?:'ve| have)? (?:just )?(?:installed|only have|need to|try to)|\bafter (?:up|down)grading to", ""),
-    (r"(?<=\d) (?:is )?installed\b|nvidia-smi works|works on (?:the )?cpu", ""),
+    (r"(?<=\d) (?:is )?installed\b|nvidia-smi works|works on (?:the )?cpu|cpu works", ""),
     (r"\b(?:following|this|same) error\b", ""),
     # These are other ways to give a name and a version.
     (r"(?<=torch) is (?=\d)", " "),

@@ -6,6 +6,7 @@ from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.toolkits import NEWEST_MAJOR, gpu_rules_out
 from gpumatrix.advice.explain.setup import TURING
 from gpumatrix.advice.explain.text import first_match
+from gpumatrix.model.families import TORCH
 from gpumatrix.model.verdict import Cause
 from gpumatrix.verdicts.drivers import first_toolkit, toolkit_dropped
 from gpumatrix.verdicts.versions import numbers
@@ -217,7 +218,8 @@ def compiler_too_new(failure: Failure) -> Advice | None:
         return None
     install = _install_gcc(gcc, failure)
     newer = "a newer CUDA toolkit; `nvcc --version` shows whether an old one comes first on PATH"
-    if numbers(gcc)[0] < _OLDEST_GCC_AT_HAND:
+    # An old gcc is hard to get, but a torch that is installed needs the toolkit that it has.
+    if numbers(gcc)[0] < _OLDEST_GCC_AT_HAND and not failure.installed(TORCH):
         fix = f"Use {newer}. Or build with gcc {gcc}, where your system still has it: {install}."
     else:
         fix = f"Build with gcc {gcc}: {install}. Or use {newer}."
