@@ -312,3 +312,12 @@ def test_a_release_that_uv_does_not_list_is_not_blamed_on_the_python():
 def test_a_keyword_that_no_release_had_is_the_applications_bug(setup, call, cause):
     log = f'{setup}\n  File "/a/b.py", line 2, in <module>\n    {call}\n'
     assert first(log + "TypeError: sum() got an unexpected keyword argument 'dimension'").cause == cause
+
+
+def test_an_nvrtc_that_lacks_its_own_function_is_not_to_be_compiled():
+    finding = first("Error: /opt/cuda-9/lib64/libnvrtc.so: undefined symbol: nvrtcGetCUBINSize")
+    assert finding.fix.startswith("Take /opt/cuda-9/lib64 off LD_LIBRARY_PATH")
+
+
+def test_faiss_for_the_cpu_is_known_in_the_words_of_python_2():
+    assert "faiss-gpu" in first("AttributeError: 'module' object has no attribute 'StandardGpuResources'").fix

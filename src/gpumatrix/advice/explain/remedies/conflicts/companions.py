@@ -95,7 +95,8 @@ def _from_pyg(torch: str, failure: Failure) -> str:
     return (
         f"Run `pip uninstall -y {' '.join(PYG_EXTENSIONS)}`, and install those that you had with "
         f"--no-cache-dir and -f for PyG's wheel page for your torch and CUDA, {page}, whose address is in "
-        "PyG's installation guide. If there is no such page, compile them with --no-cache-dir "
+        "PyG's installation guide. If you took them from that page already, print torch.__version__ in the "
+        "program's Python, since it may be another torch. Failing that, compile them with --no-cache-dir "
         "--no-build-isolation."
     )
 

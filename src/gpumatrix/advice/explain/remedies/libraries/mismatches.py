@@ -111,6 +111,13 @@ def symbol_not_in_library(failure: Failure) -> Advice | None:
     path = found[1]
     name = path.rpartition("/")[2]
     ldd = f"`ldd {path}`" if _PLAIN_PATH.fullmatch(path) else "`ldd` on it"
+    if name.startswith("libnvrtc") and "symbol: nvrtc" in failure.message:
+        # cuDNN looks these functions up by name, so the path is that of the library which lacks them.
+        return Advice(
+            f"Take {path.rpartition('/')[0] or 'its folder'} off LD_LIBRARY_PATH, or put the folder of the "
+            "program's own CUDA libraries before it.",
+            f"The {name} that was loaded is from an older CUDA than the program needs.",
+        )
     if _NVIDIAS_FILE.search(path):
         if "-packages/" in path and _PLAIN_PATH.fullmatch(path):
             first = f"Run {export_first(path.rpartition('/')[0])}, or unset it."
