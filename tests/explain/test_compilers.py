@@ -1,7 +1,7 @@
 """Failed builds: a direction or a culprit is named only where the log shows it."""
 
 import pytest
-from support.logs import explained, first
+from support.logs import answer, explained
 
 NO_ARCH = "nvcc fatal   : Unsupported gpu architecture 'compute_{}'\n"
 NO_ATOMIC = 'a.cu(4): error: no instance of overloaded function "atomicAdd" matches the argument list\n'
@@ -55,9 +55,8 @@ TWO_CUDAS = "The detected CUDA version ({}) mismatches the version that was used
     ],
 )
 def test_what_is_said_and_what_is_not(log, right, wrong):
-    finding = first(log)
-    answer = f"{finding.message} {finding.fix}"
-    assert right in answer and wrong not in answer
+    text = answer(log)
+    assert right in text and wrong not in text
 
 
 @pytest.mark.parametrize(

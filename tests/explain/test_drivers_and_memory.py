@@ -1,7 +1,7 @@
 """Advice on drivers, hidden GPUs and memory holds for old releases too, and goes by the log's numbers."""
 
 import pytest
-from support.logs import first
+from support.logs import answer
 
 INSUFFICIENT = "CUDA driver version is insufficient for CUDA runtime version"
 TOO_OLD = "AssertionError: The NVIDIA driver on your system is too old (found version {})."
@@ -14,8 +14,7 @@ FRAGMENTED = NO_MEMORY.format(7, "20.00 MiB", "11.50 GiB reserved in total by Py
 
 
 def assert_advice(log: str, said: str, not_said: str) -> None:
-    finding = first(log)
-    text = f"{finding.message} {finding.fix}"
+    text = answer(log)
     assert said in text
     assert not_said not in text
 

@@ -1,7 +1,7 @@
 """Installers and builds that fail: the answer claims only what the log and the catalog support."""
 
 import pytest
-from support.logs import SITE, first
+from support.logs import SITE, answer, first
 
 NO_CHANNEL = "PackagesNotFoundError: The following packages are not available from current channels:\n\n"
 NO_SOLUTION = "x No solution found when resolving dependencies:\n"
@@ -103,9 +103,8 @@ def not_found(requirement, offered):
     ],
 )  # fmt: skip
 def test_what_is_said_and_what_is_not(log, right, wrong):
-    finding = first(log)
-    answer = f"{finding.message} {finding.fix}"
-    assert right in answer and wrong not in answer
+    text = answer(log)
+    assert right in text and wrong not in text
 
 
 def test_one_command_is_not_given_twice():

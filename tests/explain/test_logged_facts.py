@@ -1,7 +1,7 @@
 """Advice goes by the versions and names that the log shows, and invents none."""
 
 import pytest
-from support.logs import SITE, first, traceback
+from support.logs import SITE, answer, traceback
 
 from gpumatrix.cli.main import main
 
@@ -49,8 +49,7 @@ JAX = "\njax:    0.4.33\njaxlib: 0.4.33"
     ],
 )  # fmt: skip
 def test_advice_agrees_with_the_log(log, said, not_said):
-    finding = first(log)
-    text = f"{finding.message} {finding.fix}"
+    text = answer(log)
     assert said in text
     assert not_said not in text
 

@@ -1,7 +1,7 @@
 """No wheel is found: the Python, the system or the index is blamed only where the log shows it."""
 
 import pytest
-from support.logs import first
+from support.logs import answer
 
 from gpumatrix.advice.explain.remedies.installs.wheel_pythons import Machine, releases_of
 from gpumatrix.catalog.store import load_catalog
@@ -17,11 +17,6 @@ ONLY_CU121 = "Looking in indexes: https://mirror.example/whl/cu121\n"
 def not_found(requirement, offered):
     error = "ERROR: Could not find a version that satisfies the requirement"
     return f"{error} {requirement} (from versions: {offered})"
-
-
-def answer(log):
-    finding = first(log)
-    return f"{finding.message} {finding.fix}"
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """A fix names a package or a program only where the log shows that it is involved."""
 
 import pytest
-from support.logs import first
+from support.logs import answer
 
 NO_GPU = "RuntimeError: No CUDA GPUs are available"
 NO_WHEELS = (
@@ -9,11 +9,6 @@ NO_WHEELS = (
     "Because {} no wheels with a matching Python ABI tag (e.g., `cp314`) and you require it, we can conclude"
 )
 NO_KERNEL = "No OpKernel was registered to support Op 'CudnnRNN' with these attrs. Registered devices: "
-
-
-def answer(log):
-    finding = first(log)
-    return f"{finding.message} {finding.fix}"
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,13 @@
 """Answers about binaries and packages from different releases hold for old and other stacks too."""
 
 import pytest
-from support.logs import SITE, first
+from support.logs import SITE, answer, first
 
 from gpumatrix.model.verdict import Cause
 
 SYMBOL = "undefined symbol: _ZN3c104cuda9SetDeviceEi"
 NO_NMS = "RuntimeError: operator torchvision::nms does not exist"
 NO_PROCEDURE = "ImportError: DLL load failed: The specified procedure could not be found."
-
-
-def answer(log: str) -> str:
-    finding = first(log)
-    return f"{finding.message} {finding.fix}"
 
 
 @pytest.mark.parametrize(

@@ -1,20 +1,12 @@
 """Which torch `explain` prescribes, and what it says of kernels and features that a GPU lacks."""
 
-import io
-
 import pytest
-
-from gpumatrix.advice.explain.answer import explain
+from support.logs import answer
 
 NO_CODE = "RuntimeError: CUDA error: no kernel image is available for execution on the device\n"
 CPU_BUILD = "AssertionError: Torch not compiled with CUDA enabled\n"
 NVRTC = "RuntimeError: nvrtc: error: invalid value for --gpu-architecture (-arch)\n"
 NOT_LISTED = "GPU with CUDA capability {} is not compatible with the current PyTorch installation.\n"
-
-
-def answer(log):
-    finding = explain(io.BytesIO(log.encode())).findings[0]
-    return f"{finding.message} {finding.fix}"
 
 
 @pytest.mark.parametrize(

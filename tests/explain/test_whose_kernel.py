@@ -1,19 +1,11 @@
 """`explain` blames torch for a missing kernel only where the log shows torch."""
 
-import io
-
 import pytest
-
-from gpumatrix.advice.explain.answer import explain
+from support.logs import answer
 
 NO_CODE = "no kernel image is available for execution on the device"
 OF_TORCH = f"RuntimeError: CUDA error: {NO_CODE}\n"
 NVRTC = "nvrtc: error: invalid value for --gpu-architecture (-arch)"
-
-
-def answer(log):
-    finding = explain(io.BytesIO(log.encode())).findings[0]
-    return f"{finding.message} {finding.fix}"
 
 
 def frame(path, source):

@@ -15,6 +15,12 @@ def first(log, **options):
     return explained(log, **options).findings[0]
 
 
+def answer(log):
+    """All that the first finding says."""
+    finding = first(log)
+    return f"{finding.message} {finding.fix}"
+
+
 def traceback(error, *frames):
     """Each frame is `PATH` or `PATH FUNCTION`."""
     lines = ["Traceback (most recent call last):"]
