@@ -144,7 +144,8 @@ def _alternative(stack: Stack, row: Row) -> Alternative | None:
     ):
         return None
     changes = []
-    published = [as_published(pin, first_cell(row).platform) for pin in requirements]
+    platform = first_cell(row).platform
+    published = [as_published(pin, platform) for pin in requirements]
     for pin in suggestion.pins:
         is_new = pin not in published
         if is_new and not is_nvidia(Requirement(pin).name):  # The lock adds NVIDIA's.

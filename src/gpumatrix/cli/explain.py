@@ -7,7 +7,7 @@ from msgspec import structs
 
 from gpumatrix.advice.check import Suggestion
 from gpumatrix.advice.explain.answer import NO_OTHER_STACK_HELPS, Explanation, explain
-from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN
+from gpumatrix.advice.explain.remedies.stacks import TORCH_PIN, with_numpy_range
 from gpumatrix.cli.options import parse_optional
 from gpumatrix.cli.output import show, show_findings, show_json, show_suggestion
 from gpumatrix.errors import BadInput
@@ -112,8 +112,4 @@ def _show_check(explanation: Explanation) -> None:
 
 def _is_in_fix(suggestion: Suggestion, fix: str) -> bool:
     """The first fix often holds the same command, with torch's companions and a range for NumPy."""
-    for pin in suggestion.pins:
-        is_numpys_range = pin.startswith("numpy==1.") and '"numpy<2"' in fix
-        if pin not in fix and not is_numpys_range:
-            return False
-    return True
+    return all(pin in fix or with_numpy_range(pin) in fix for pin in suggestion.pins)

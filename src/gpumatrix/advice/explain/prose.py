@@ -51,7 +51,11 @@ _SHORTHAND = [
     (r"\bnvidia-driver-(?=\d{3}\b)|^nvidia(?:-smi)? (?=\d{3}\.\d+(?:\.\d+)?$)", "driver "),
 ]
 _REWRITES = [(re.compile(pattern), replacement) for pattern, replacement in _SHORTHAND]
-_HAS_SHORTHAND = re.compile("|".join(pattern for pattern, _ in _SHORTHAND))
+# Every pattern above needs one of these words, and plain words are much faster to look for.
+_WORTH_REWRITING = re.compile(
+    r"\*\*| \(|install|only have|need to|try to|grading to|works|error|torch|server|cud|tf|py|tensorflow"
+    r"|__version__|nvidia"
+)
 
 
 def spelt_out(line: str) -> str:
@@ -62,7 +66,7 @@ def spelt_out(line: str) -> str:
             line = line.replace(word, english)
         line = " ".join(_NOT_ASCII.sub(" ", line).split())
     text = line.lower()
-    if _HAS_SHORTHAND.search(text):
+    if _WORTH_REWRITING.search(text):
         for pattern, replacement in _REWRITES:
             text = pattern.sub(replacement, text)
     return text

@@ -228,6 +228,11 @@ def with_cuda_label(suggestion: Suggestion) -> Suggestion:
     return replace(suggestion, pins=pins, command=command)
 
 
+def with_numpy_range(pins: str) -> str:
+    """No one release of NumPy 1 has wheels for every Python that an old torch has."""
+    return _NUMPY_1.sub('"numpy<2"', pins)
+
+
 def _described(suggestion: Suggestion, python: str | None, says_driver: bool) -> str:
     needs = []
     if says_driver and suggestion.drivers != ANY_DRIVER:
@@ -236,10 +241,7 @@ def _described(suggestion: Suggestion, python: str | None, says_driver: bool) ->
         # The nearest Python suits the application's other pins best.
         later = [each for each in suggestion.pythons if numbers(each) > numbers(python or "3")]
         needs.append(f"Python {later[0] if later else suggestion.pythons[-1]} in place of {python}")
-    command = suggestion.command
-    if python is None:
-        # No one release of NumPy 1 has wheels for every Python that an old torch has.
-        command = _NUMPY_1.sub('"numpy<2"', command)
+    command = suggestion.command if python else with_numpy_range(suggestion.command)
     return f"`{command}`" + (f" (needs {' and '.join(needs)})" if needs else "")
 
 

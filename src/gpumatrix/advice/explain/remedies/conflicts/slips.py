@@ -129,7 +129,7 @@ def _in_function(failure: Failure) -> Advice | None:
     function, name = keyword.groups()
     call = re.search(rf"(?<![\w.])({'|'.join(_USUAL_ALIASES)})\.{function}\(", failure.source_line)
     module = _USUAL_ALIASES[call[1]] if call else ""
-    table = load_table(module.partition(".")[0])
+    table = table_for_module(module)
     if table is None or not table.name(module, function) or table.parameter(function, name):
         return None
     # Much code still runs on a torch from before the table, which only the version or the Python rules out.

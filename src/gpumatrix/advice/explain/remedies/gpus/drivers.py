@@ -1,6 +1,7 @@
 """A driver that is too old for a build, or only seems so."""
 
 import re
+from functools import cache
 
 from gpumatrix.advice.explain.failure import Advice, Failure
 from gpumatrix.advice.explain.remedies.stacks import command_for
@@ -38,6 +39,7 @@ _BUILDS = {
 }
 
 
+@cache
 def _toolkits() -> dict[str, dict[str, str]]:
     """Oldest first."""
     data = read_data("drivers.toml")
